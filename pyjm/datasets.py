@@ -1,0 +1,44 @@
+"""The example data. data/README.md gives their source, licence and columns."""
+
+from importlib.resources import files
+
+import pandas as pd
+
+from pyjm.errors import unknown
+
+_PBC_LEVELS = {
+    "status": ["alive", "transplanted", "dead"],
+    "drug": ["placebo", "D-penicil"],
+    "sex": ["male", "female"],
+    "ascites": ["No", "Yes"],
+    "hepatomegaly": ["No", "Yes"],
+    "spiders": ["No", "Yes"],
+    "edema": ["No edema", "edema no diuretics", "edema despite diuretics"],
+}
+
+
+def _pbc_visits() -> pd.DataFrame:
+    factors = {name: pd.CategoricalDtype(levels) for name, levels in _PBC_LEVELS.items()}
+    with files("pyjm").joinpath("data/pbc2.csv").open("rb") as file:
+        return pd.read_csv(file, dtype=factors, float_precision="round_trip")
+
+
+def _pbc_subjects() -> pd.DataFrame:
+    return _pbc_visits().drop_duplicates("id", ignore_index=True)
+
+
+_DATASETS = {"pbc2": _pbc_visits, "pbc2.id": _pbc_subjects}
+
+
+def load_data(name: str) -> pd.DataFrame:
+    """Load a fresh copy of an example table, as R's ``data()`` does.
+
+    Parameters
+    ----------
+    name
+        ``"pbc2"``: 1,945 visits of 312 patients in the Mayo Clinic trial of primary biliary
+        cirrhosis. ``"pbc2.id"``: each patient's first row.
+    """
+    if name not in _DATASETS:
+        raise unknown("data set", name, _DATASETS)
+    return _DATASETS[name]()

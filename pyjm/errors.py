@@ -1,0 +1,43 @@
+"""What pyjm raises and warns with, and the phrases that its messages share."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """The data, a formula or an option cannot be used as given. The message says why."""
+
+
+class ConvergenceWarning(UserWarning):
+    """The chains stopped before they met the convergence rule."""
+
+
+class DataWarning(UserWarning):
+    """The data can be fitted as they stand, but look like a mistake."""
+
+
+def listing(items: Iterable[object], limit: int = 5) -> str:
+    """The first few items for a message: ``3, 7, 12, 15, 20 and 41 more``."""
+    shown = [str(item) for item in items]
+    more = f" and {len(shown) - limit} more" if len(shown) > limit else ""
+    return ", ".join(shown[:limit]) + more
+
+
+def count(number: int, noun: str) -> str:
+    """``1 row``, ``2 rows``."""
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def unknown(kind: str, name: object, valid: Iterable[object]) -> InputError:
+    """The error for a name that is not among the valid ones. It offers the nearest."""
+    names = [str(option) for option in valid]
+    by_letters = {_letters(option): option for option in names}
+    nearest = difflib.get_close_matches(_letters(str(name)), by_letters, n=1)
+    hint = f" Did you mean {by_letters[nearest[0]]!r}?" if nearest else ""
+    choices = f" Choose from: {listing(names, 30)}." if names else ""
+    return InputError(f"Unknown {kind} {name!r}.{hint}{choices}")
+
+
+def _letters(name: str) -> str:
+    # So that R's timeVar and time.var both find time_var.
+    return name.casefold().replace("_", "").replace(".", "")
