@@ -30,7 +30,7 @@ def ns(x: Floats, knots: list[float], boundary: list[float], intercept: bool) ->
     # The last columns of Q span the combinations whose second derivative is zero at both ends.
     q, _ = np.linalg.qr(splines(boundary, nu=2).T, mode="complete")
     natural = BSpline(splines.t, splines.c @ q[:, 2:], 3)
-    inside = np.clip(x, *boundary)
+    inside = np.clip(x, boundary[0], boundary[1])
     basis = natural(inside)
     beyond = np.flatnonzero(x != inside)
     basis[beyond] += (x - inside)[beyond, None] * natural(inside[beyond], nu=1)
@@ -71,6 +71,8 @@ def _learn_knots(
     if len(ends) != 2 or ends[0] == ends[1]:
         raise InputError("Boundary.knots must be two different numbers.")
     low, high = sorted(ends)
+    if high - low == np.inf:
+        raise InputError("the values are too large to work with.")
     if df is not None and df < min_df:
         raise InputError(f"df must be at least {min_df}.")
     if knots is None:

@@ -110,29 +110,33 @@ def learn_design(terms: Terms, data: pd.DataFrame, *, drop_intercept: bool = Fal
     says, and that column is left out, as in R's ``coxph``.
     """
     evaluator = Evaluator(data, {})
-    values = {variable: evaluator.rows(variable) for variable in terms.distinct_variables}
+    values = _learn_variables(terms, evaluator)
     _offset(terms, evaluator)  # learns its constants too
-    levels = {v: _levels(v, value) for v, value in values.items() if isinstance(value, Factor)}
+    levels = {v: value.levels for v, value in values.items() if isinstance(value, Factor)}
     every_level = _choose_coding(terms.variables, set(levels), terms.intercept or drop_intercept)
-
-    def names_of(variable: Expr, full: bool) -> list[str]:
-        value = values[variable]
-        if isinstance(value, Factor):
-            suffixes = contrast_labels(levels[variable], full)
-        else:
-            suffixes = [""] if value.ndim == 1 else _matrix_suffixes(variable, value.shape[1])
-        return [deparse(variable) + suffix for suffix in suffixes]
-
     names = ["(Intercept)"] if terms.intercept and not drop_intercept else []
     assign = [-1] * len(names)
     for index, (term, coding) in enumerate(zip(terms.variables, every_level, strict=True)):
-        parts = [names_of(variable, full) for variable, full in zip(term, coding, strict=True)]
+        parts = [_names(v, values[v], full) for v, full in zip(term, coding, strict=True)]
         if len(names) + math.prod(map(len, parts)) > MAX_COLUMNS:
             raise _too_wide(terms.labels[index])
         names += [":".join(reversed(cell)) for cell in itertools.product(*reversed(parts))]
         assign += [index] * (len(names) - len(assign))
     _check_distinct(names)
     return Design(terms, tuple(names), tuple(assign), levels, every_level, evaluator.memory)
+
+
+def _learn_variables(terms: Terms, evaluator: Evaluator) -> dict[Expr, Value]:
+    values = {}
+    basis_columns = 0  # counted on the way, so that too many bases cannot fill the memory
+    for variable in terms.distinct_variables:
+        value = evaluator.rows(variable)
+        if isinstance(value, Factor):
+            value = with_levels(value, _levels(variable, value), deparse(variable))
+        elif value.ndim == 2 and (basis_columns := basis_columns + value.shape[1]) > MAX_COLUMNS:
+            raise _too_wide(deparse(variable))
+        values[variable] = value
+    return values
 
 
 def _offset(terms: Terms, evaluator: Evaluator) -> Floats:
@@ -182,6 +186,14 @@ def _choose_coding(
         coding.append(tuple(every_level))
         earlier.append(set(term))
     return tuple(coding)
+
+
+def _names(variable: Expr, value: Value, every_level: bool) -> list[str]:
+    if isinstance(value, Factor):
+        suffixes = contrast_labels(value.levels, every_level)
+    else:
+        suffixes = [""] if value.ndim == 1 else _matrix_suffixes(variable, value.shape[1])
+    return [deparse(variable) + suffix for suffix in suffixes]
 
 
 def _matrix_suffixes(variable: Expr, width: int) -> list[str]:

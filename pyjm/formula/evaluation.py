@@ -15,7 +15,7 @@ from pyjm.formula.syntax import Call, Expr, Keyword, Name, Number, String, depar
 from pyjm.formula.values import Factor, Floats, Value, is_missing, logical, with_levels
 
 # What has been learnt, as JSON data: each column's type and levels, and each call's knots,
-# levels or statistics. The keys are the expressions, spelt exactly.
+# levels or statistics. The keys are made from the expressions, spelt exactly.
 Memory = dict[str, dict[str, Any]]
 
 # In R these are ordinary names, and a column of the same name hides them. With no table at hand
@@ -83,7 +83,7 @@ class Evaluator:
             raise InputError(f"The data must be a pandas DataFrame, not a {type(data).__name__}.")
         self.data = data
         self.memory = memory
-        self.columns: dict[tuple[str, bool], Value] = {}
+        self.columns: dict[str, Value] = {}
 
     def rows(self, expr: Expr) -> Value:
         """A value for each row. A single constant is repeated."""
@@ -102,14 +102,14 @@ class Evaluator:
                 return self.call(expr)
         if not isinstance(expr, Name):
             return _Result(_literal(expr), by_row=False)
-        key = deparse(expr, exact=True)
+        key = deparse(expr, exact=True) + (" as a factor" if trust_text else "")
         if expr.name in _BUILT_IN and expr.name not in self.data.columns:
             self.memory.setdefault(key, {"type": "constant"})
         if self.memory.get(key) == {"type": "constant"}:
             return self.visit(_BUILT_IN[expr.name][0])
-        if (expr.name, trust_text) not in self.columns:
-            self.columns[expr.name, trust_text] = self.column(expr.name, key, trust_text)
-        return _Result(self.columns[expr.name, trust_text], by_row=True)
+        if key not in self.columns:
+            self.columns[key] = self.column(expr.name, key, trust_text)
+        return _Result(self.columns[key], by_row=True)
 
     def column(self, name: str, key: str, trust_text: bool) -> Value:
         if key not in self.memory:
@@ -166,7 +166,8 @@ class Evaluator:
         if not bad.any():
             return
         for name in columns_in(argument):
-            bad = bad & ~is_missing(self.visit(Name(name), trust_text=True).value)
+            if name in self.data.columns:  # as pi in log(pi) need not be
+                bad = bad & ~is_missing(read_column(self.data, name, trust_text=True))
         if bad.any():
             raise InputError(
                 f"In {deparse(call)}: {deparse(argument)} is not finite in "

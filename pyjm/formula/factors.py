@@ -115,8 +115,9 @@ def _interval_names(breaks: list[float], closed: bool, right: bool, digits: int)
         ends = [f"{point + 0.0:.{precision}g}" for point in breaks]
         if len(set(ends)) == len(ends):
             break
-    # R pads Inf to the width of -Inf, and the space shows in its level names.
-    ends = [{"inf": " Inf", "-inf": "-Inf"}.get(end, end) for end in ends]
+    # Where there are both, R pads Inf to the width of -Inf, and the space shows in its names.
+    infinities = {"-inf": "-Inf", "inf": " Inf" if "-inf" in ends else "Inf"}
+    ends = [infinities.get(end, end) for end in ends]
     names = [f"({low},{high}]" if right else f"[{low},{high})" for low, high in pairwise(ends)]
     if closed:
         outer = 0 if right else -1

@@ -38,7 +38,7 @@ def is_missing(value: Value) -> NDArray[np.bool_]:
     """Which rows are missing. A row of a matrix is missing if any of its entries is."""
     if isinstance(value, Factor):
         return value.codes < 0
-    return np.isnan(value) if value.ndim == 1 else np.isnan(value).any(axis=1)
+    return np.isnan(value if value.ndim == 1 else value.max(axis=1))
 
 
 def logical(truth: NDArray[np.bool_], missing: NDArray[np.bool_] | bool = False) -> Factor:
