@@ -20,7 +20,7 @@ _PBC_LEVELS = {
 def _pbc_visits() -> pd.DataFrame:
     factors = {name: pd.CategoricalDtype(levels) for name, levels in _PBC_LEVELS.items()}
     with files("pyjm").joinpath("data/pbc2.csv").open("rb") as file:
-        return pd.read_csv(file, dtype=factors, float_precision="round_trip")
+        return pd.read_csv(file, dtype=factors)
 
 
 def _pbc_subjects() -> pd.DataFrame:

@@ -1,7 +1,11 @@
 """What pyjm raises and warns with, and the phrases that its messages share."""
 
 import difflib
+import inspect
+import warnings
 from collections.abc import Iterable
+
+import numpy as np
 
 
 class InputError(ValueError):
@@ -14,6 +18,14 @@ class ConvergenceWarning(UserWarning):
 
 class DataWarning(UserWarning):
     """The data can be fitted as they stand, but look like a mistake."""
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """Warn, pointing at the user's own line."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").split(".")[0] in ("pyjm", "functools"):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
 
 
 def listing(items: Iterable[object], limit: int = 5) -> str:
@@ -36,6 +48,17 @@ def unknown(kind: str, name: object, valid: Iterable[object]) -> InputError:
     hint = f" Did you mean {by_letters[nearest[0]]!r}?" if nearest else ""
     choices = f" Choose from: {listing(names, 30)}." if names else ""
     return InputError(f"Unknown {kind} {name!r}.{hint}{choices}")
+
+
+def check_switch(name: str, value: object) -> None:
+    if not isinstance(value, bool | np.bool_):
+        raise InputError(f"{name} must be True or False, not {value!r}.")
+
+
+def check_whole_number(name: str, value: object, least: int, most: int) -> None:
+    is_whole = isinstance(value, int | np.integer) and not isinstance(value, bool)
+    if not (is_whole and least <= value <= most):  # type: ignore[operator]
+        raise InputError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}.")
 
 
 def _letters(name: str) -> str:

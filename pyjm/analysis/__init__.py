@@ -1,0 +1,1 @@
+"""Arrays in, tables out: posterior summaries, and the classical event models."""

@@ -1,0 +1,58 @@
+"""The numbers behind the plots."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from numpyro.diagnostics import autocorrelation
+
+from pyjm.analysis.posterior import band, by_chain
+from pyjm.design.intervals import Baseline
+from pyjm.model.linear import Array
+
+_POINTS = 200
+_LAGS = 30
+
+
+def densities(draws: pd.DataFrame) -> pd.DataFrame:
+    """A kernel density estimate for each parameter and chain."""
+    from scipy.stats import gaussian_kde  # slow to import
+
+    curves = []
+    for name, chains in zip(draws.columns, by_chain(draws).transpose(2, 0, 1), strict=True):
+        grid = np.linspace(chains.min(), chains.max(), _POINTS)
+        for chain, values in enumerate(chains):
+            height = gaussian_kde(values)(grid) if np.ptp(values) else np.nan
+            curves.append({"parameter": name, "chain": chain, "value": grid, "density": height})
+    return pd.concat(map(pd.DataFrame, curves), ignore_index=True)
+
+
+def autocorrelations(draws: pd.DataFrame) -> pd.DataFrame:
+    values = autocorrelation(by_chain(draws), axis=1)[:, : _LAGS + 1]
+    index = pd.MultiIndex.from_product(map(range, values.shape[:2]), names=["chain", "lag"])
+    return pd.DataFrame(values.reshape(len(index), -1), index=index, columns=draws.columns)
+
+
+def hazard_ratios(draws: pd.DataFrame, level: float) -> pd.DataFrame:
+    """The exponential of each coefficient's posterior mean, and of its interval."""
+    with np.errstate(over="ignore"):
+        ratios = np.exp(band(draws.to_numpy(), level)).set_axis(draws.columns)
+    return ratios[["mean", "lower", "upper"]].rename(columns={"mean": "hazard_ratio"})
+
+
+def baseline_hazards(
+    baseline: Baseline, strata: Sequence[str], coefficients: Array, level: float
+) -> pd.DataFrame:
+    """h₀(t) over each stratum's follow-up, from (draws, size) spline coefficients."""
+    curves = []
+    for s, (name, (first, last)) in enumerate(zip(strata, baseline.ranges, strict=True)):
+        times = np.linspace(first, last, _POINTS)
+        hazard = np.exp(coefficients @ baseline.basis(times, np.full(_POINTS, s)).dense().T)
+        curves.append(pd.DataFrame({"stratum": name, "time": times}).join(band(hazard, level)))
+    return pd.concat(curves, ignore_index=True)
+
+
+def effect_curve(times: Array, values: Array, level: float, as_ratio: bool) -> pd.DataFrame:
+    """(draws, times) log hazard ratios, as their mean and interval or the exponential of those."""
+    curve = band(values, level)[["mean", "lower", "upper"]].rename(columns={"mean": "estimate"})
+    return pd.DataFrame({"time": times}).join(np.exp(curve) if as_ratio else curve)

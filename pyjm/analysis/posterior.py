@@ -1,0 +1,95 @@
+"""Named posterior draws, and the tables that are made from them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Real
+
+import numpy as np
+import pandas as pd
+
+from pyjm.errors import InputError, unknown
+from pyjm.inference.diagnostics import diagnose, monte_carlo_error
+from pyjm.model.linear import Array
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """Blocks of draws, each of shape (chains, draws, parameters)."""
+
+    values: Mapping[str, Array]
+    names: Mapping[str, Sequence[str]]
+
+    def frame(self, block: str) -> pd.DataFrame:
+        if not isinstance(block, str) or block not in self.names:
+            raise unknown("block", block, self.names)
+        chains, draws, size = self.values[block].shape
+        index = pd.MultiIndex.from_product([range(chains), range(draws)], names=["chain", "draw"])
+        values = self.values[block].reshape(chains * draws, size)
+        return pd.DataFrame(values, index=index, columns=list(self.names[block]), copy=True)
+
+    def select(self, wanted: Iterable[str]) -> pd.DataFrame:
+        """The draws of blocks, or of single parameters, by name."""
+        block_of = {name: block for block, names in self.names.items() for name in names}
+        parts = []
+        for name in wanted:
+            if name not in self.names and name not in block_of:
+                raise unknown("block or parameter", name, [*self.names, *block_of])
+            parts.append(
+                self.frame(name) if name in self.names else self.frame(block_of[name])[[name]]
+            )
+        return pd.concat(parts, axis=1)
+
+
+def by_chain(draws: pd.DataFrame) -> Array:
+    """(chains, draws, parameters)."""
+    return draws.to_numpy().reshape(*draws.index.levshape, draws.shape[1])
+
+
+def tail_probabilities(level: float) -> Array:
+    if not (isinstance(level, Real) and 0 < level < 1):
+        raise InputError(f"level must be between 0 and 1, such as 0.95, not {level!r}.")
+    return np.array([1 - level, 1 + level]) / 2
+
+
+def percent(probability: float) -> str:
+    return f"{100 * probability:.6g}%"
+
+
+def estimates(draws: pd.DataFrame, level: float) -> pd.DataFrame:
+    """JMbayes's columns, then the convergence diagnostics.
+
+    StErr is the Monte Carlo error of the mean, and P twice the smaller tail on a side of zero.
+    """
+    chains, values = by_chain(draws), draws.to_numpy()
+    diagnostics = diagnose(chains)
+    columns = {
+        "PostMean": values.mean(axis=0),
+        "StDev": values.std(axis=0, ddof=1),
+        "StErr": monte_carlo_error(chains),
+        **{percent(p): np.quantile(values, p, axis=0) for p in tail_probabilities(level)},
+        "P": 2 * np.minimum((values > 0).mean(axis=0), (values < 0).mean(axis=0)),
+        "Rhat": diagnostics.rhat,
+        "ESS_bulk": diagnostics.ess_bulk,
+        "ESS_tail": diagnostics.ess_tail,
+    }
+    return pd.DataFrame(columns, index=draws.columns)
+
+
+def band(values: Array, level: float) -> pd.DataFrame:
+    """The mean, median and credible interval of each column of (draws, points) values."""
+    lower, median, upper = np.quantile(values, np.insert(tail_probabilities(level), 1, 0.5), axis=0)
+    return pd.DataFrame(
+        {"mean": values.mean(axis=0), "median": median, "lower": lower, "upper": upper}
+    )
+
+
+def covariance_table(lower_triangles: Array, names: Sequence[str]) -> pd.DataFrame:
+    """The posterior means of the standard deviations and correlations, from draws of D."""
+    rows, columns = np.tril_indices(len(names))
+    sd = np.sqrt(lower_triangles[:, rows == columns])
+    correlation = np.eye(len(names))
+    means = (lower_triangles / sd[:, rows] / sd[:, columns]).mean(axis=0)
+    correlation[rows, columns] = correlation[columns, rows] = means
+    return pd.DataFrame(
+        np.c_[sd.mean(axis=0), correlation], index=names, columns=["StdDev", *names]
+    )

@@ -1,0 +1,223 @@
+"""Join the longitudinal tables to the event table, subject by subject."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from pyjm.design.events import Events
+from pyjm.design.outcomes import Outcome
+from pyjm.design.subjects import match_subjects
+from pyjm.design.tables import Table
+from pyjm.errors import DataWarning, InputError, count, listing, unknown, warn
+from pyjm.formula import Factor, read_column
+from pyjm.model.linear import Array
+
+LATE_VISITS = ("error", "drop", "keep")
+# Times this close, as a share of the longest follow-up, differ only by how they were saved.
+SAME_TIME = 1e-7
+
+
+@dataclass(frozen=True)
+class Visits:
+    """An outcome's rows, with whose they are and when."""
+
+    outcome: Outcome
+    subject: Array
+    time: Array  # NaN is allowed in a row that is not used
+
+    def take(self, rows: Array) -> "Visits":
+        return Visits(self.outcome.take(rows), self.subject[rows], self.time[rows])
+
+
+@dataclass(frozen=True)
+class Cohort:
+    ids: pd.Index
+    time_var: str
+    visits: tuple[Visits, ...]
+    events: Events  # sorted by subject, and then by time
+    subject: Array  # of each row of events
+    notes: tuple[str, ...]  # what was left out or kept on request
+
+    @property
+    def end(self) -> Array:
+        """The end of each subject's follow-up."""
+        return self.events.times.end[self.is_last_row]
+
+    @property
+    def is_last_row(self) -> Array:
+        return np.diff(self.subject, append=len(self.ids)) > 0
+
+    def name(self, subjects: Array) -> str:
+        """``2 subjects (id 4, 9)``."""
+        return _name(self.ids, subjects)
+
+
+def join(
+    outcomes: Sequence[Outcome],
+    events: Events,
+    time_var: str,
+    drop_subjects: bool,
+    late_visits: str,
+) -> Cohort:
+    if late_visits not in LATE_VISITS:
+        raise unknown("choice of late_visits", late_visits, LATE_VISITS)
+    tables = [outcome.table for outcome in outcomes]
+    events = _with_ids(events, str(tables[0].id_column))
+    ids, (*visited, subject, incomplete) = match_subjects(
+        [*tables, events.table, events.incomplete]
+    )
+    visits = [
+        Visits(outcome, places, _visit_times(outcome, time_var))
+        for outcome, places in zip(outcomes, visited, strict=True)
+    ]
+    order = np.lexsort([events.times.entry, subject])
+    cohort = Cohort(ids, time_var, tuple(visits), events.take(order), subject[order], ())
+
+    _check_rows_per_subject(cohort)
+    is_kept, notes = np.ones(len(ids), bool), []
+    for is_lost, problem in _unusable_subjects(cohort, incomplete):
+        if (is_lost := is_lost & is_kept).any():
+            who = _name(ids, np.flatnonzero(is_lost))
+            if not drop_subjects or not (is_kept & ~is_lost).any():
+                raise InputError(
+                    f"For {who}, {problem}. Complete the data, or pass drop_subjects=True to "
+                    "leave them out."
+                )
+            is_kept &= ~is_lost
+            notes.append(f"Left out on request: {who}, for whom {problem}.")
+    cohort = _with_subjects(replace(cohort, notes=tuple(notes)), is_kept)
+    cohort.events.check_estimable()
+    _check_time_scales(cohort)
+    return _settle_late_visits(cohort, late_visits)
+
+
+def _name(ids: pd.Index, subjects: Array) -> str:
+    subjects = np.unique(subjects)
+    return f"{count(len(subjects), 'subject')} ({ids.name} {listing(ids[subjects])})"
+
+
+def _with_ids(events: Events, group: str) -> Events:
+    name = events.formula.cluster or group
+    if name not in events.table.frame:
+        raise InputError(
+            f"The event table has no column {name!r} to join it to the measurements by. If the "
+            "subjects' id has another name there, add + cluster(that_name) to the event formula."
+        )
+    return replace(
+        events,
+        table=replace(events.table, id_column=name),
+        incomplete=replace(events.incomplete, id_column=name),
+    )
+
+
+def _visit_times(outcome: Outcome, time_var: str) -> Array:
+    table = outcome.table
+    if not isinstance(time_var, str):
+        raise InputError(f"time_var must be the name of the visit-time column, not {time_var!r}.")
+    with table.blamed():
+        time = read_column(table.frame, time_var)
+    if isinstance(time, Factor):
+        raise InputError(f"time_var must be a column of numbers, but {time_var!r} is a factor.")
+    is_bad = outcome.is_used & ~np.isfinite(time)
+    if is_bad.any():
+        raise InputError(
+            f"The visit time {time_var} is missing in {table.where(is_bad)}. Fill it in, or "
+            "remove those rows."
+        )
+    return time
+
+
+def _check_rows_per_subject(cohort: Cohort) -> None:
+    times, subject = cohort.events.times, cohort.subject
+    has_next = subject[:-1] == subject[1:]
+    if not cohort.events.surv.is_start_stop and has_next.any():
+        raise InputError(
+            f"The event table has more than one row for {cohort.name(subject[1:][has_next])}. "
+            "It needs one row per subject: was the table of visits passed by mistake? For "
+            "covariates that change, write Surv(start, stop, event)."
+        )
+    overlaps = times.entry[1:] < times.lower[:-1] - SAME_TIME * times.end.max()
+    for problem, is_bad in {
+        "rows that overlap in time": overlaps,
+        "rows after an event": times.has_event[:-1],
+    }.items():
+        if (has_next & is_bad).any():
+            raise InputError(
+                f"The event table has {problem} for {cohort.name(subject[1:][has_next & is_bad])}. "
+                "A subject's start/stop rows must follow one another and end at the event."
+            )
+
+
+def _unusable_subjects(cohort: Cohort, incomplete: Array) -> list[tuple[Array, str]]:
+    everyone = np.arange(len(cohort.ids))
+    missing = listing(cohort.events.incomplete_columns)
+    problems = [
+        (np.isin(everyone, incomplete), f"{missing} is missing in the event table"),
+        (~np.isin(everyone, cohort.subject), "there is no row in the event table"),
+    ]
+    for visits in cohort.visits:
+        # A marker is needed for as long as a subject is at risk, whether or not it was measured.
+        outcome = visits.outcome
+        covariates = [name for name in outcome.covariates if name != cohort.time_var]
+        known = visits.subject[_is_complete(outcome.table, covariates) | outcome.is_used]
+        if set(covariates) <= set(cohort.events.table.frame):
+            unseen = ~np.isin(cohort.subject, visits.subject)
+            known = np.r_[
+                known, cohort.subject[unseen & _is_complete(cohort.events.table, covariates)]
+            ]
+        problem = f"{outcome.name} cannot be modelled, as no visit gives {listing(covariates)}"
+        problems.append((~np.isin(everyone, known), problem))
+    return problems
+
+
+def _is_complete(table: Table, columns: Sequence[str]) -> Array:
+    return np.all(
+        [np.ones(len(table), bool), *(table.codes(name) >= 0 for name in columns)], axis=0
+    )
+
+
+def _with_subjects(cohort: Cohort, is_kept: Array) -> Cohort:
+    place = (np.cumsum(is_kept) - 1).astype(np.int32)
+    visits = [visits.take(is_kept[visits.subject]) for visits in cohort.visits]
+    rows = is_kept[cohort.subject]
+    return replace(
+        cohort,
+        ids=cohort.ids[is_kept],
+        visits=tuple(replace(v, subject=place[v.subject]) for v in visits),
+        events=cohort.events.take(rows),
+        subject=place[cohort.subject[rows]],
+    )
+
+
+def _check_time_scales(cohort: Cohort) -> None:
+    last_visit = max(v.time[v.outcome.is_used].max(initial=0) for v in cohort.visits)
+    if 0 < 5 * last_visit < cohort.end.max():
+        warn(
+            f"The last visit is at {cohort.time_var} = {last_visit:.4g}, but follow-up runs to "
+            f"{cohort.end.max():.4g}. Visit times and event times must be in the same unit. If "
+            "they are, the markers are being extrapolated far past their data.",
+            DataWarning,
+        )
+
+
+def _settle_late_visits(cohort: Cohort, choice: str) -> Cohort:
+    end = cohort.end + SAME_TIME * cohort.end.max()
+    settled, notes = [], list(cohort.notes)
+    for visits in cohort.visits:
+        outcome = visits.outcome
+        is_late = outcome.is_used & (visits.time > end[visits.subject])
+        if is_late.any() and choice == "error":
+            units = " Are the two times in the same unit?" * int(is_late.mean() > 0.25)
+            raise InputError(
+                f"{cohort.time_var} is after the event or censoring time in "
+                f"{outcome.table.where(is_late)}.{units} Correct the times, or pass "
+                'late_visits="drop" or late_visits="keep".'
+            )
+        if is_late.any():
+            done = "Kept" if choice == "keep" else "Left out"
+            late = count(is_late.sum(), "measurement")
+            notes.append(f"{done} on request: {late} of {outcome.name} after follow-up ended.")
+        settled.append(visits.take(~is_late) if choice == "drop" else visits)
+    return replace(cohort, visits=tuple(settled), notes=tuple(notes))

@@ -1,0 +1,143 @@
+"""Follow-up as a table of risk intervals, and the quadrature and baseline spline over them."""
+
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+from numpy.polynomial import legendre
+from scipy.interpolate import BSpline
+
+from pyjm.design.cohort import SAME_TIME, Cohort
+from pyjm.design.curves import moments
+from pyjm.model.hazard import BandedBasis
+from pyjm.model.linear import Array
+
+
+@dataclass(frozen=True)
+class Intervals:
+    """Stretches of one subject's time, over each of which the hazard is smooth."""
+
+    subject: Array
+    row: Array  # of the event table, for its covariates
+    start: Array
+    stop: Array
+    event: Array  # the interval ends in an observed event
+    window: Array  # it is part of the span in which a left- or interval-censored event fell
+
+    def __getitem__(self, rows: Array) -> "Intervals":
+        return Intervals(*(getattr(self, spec.name)[rows] for spec in fields(self)))
+
+    def __len__(self) -> int:
+        return len(self.subject)
+
+    def cut(self, jumps: Array) -> "Intervals":
+        """Split at the given moments."""
+        jumps, margin = np.unique(jumps), 1e-14 * self.stop.max()
+        first = jumps.searchsorted(moments(self.subject, self.start + margin), "right")
+        last = jumps.searchsorted(moments(self.subject, self.stop - margin), "left")
+        pieces, index, is_last = self._repeated(np.maximum(last - first, 0) + 1)
+        times, at = np.r_[jumps.imag, 0], first.repeat(np.maximum(last - first, 0) + 1) + index
+        return replace(
+            pieces,
+            start=np.where(index == 0, pieces.start, times[at - 1]),
+            stop=np.where(is_last, pieces.stop, times[at]),
+        )
+
+    def divided(self, parts: Array) -> "Intervals":
+        """Split each interval into equal parts."""
+        pieces, index, is_last = self._repeated(parts)
+        width = (pieces.stop - pieces.start) / parts.repeat(parts)
+        stop = np.where(is_last, pieces.stop, pieces.start + (index + 1) * width)
+        return replace(pieces, start=pieces.start + index * width, stop=stop)
+
+    def _repeated(self, parts: Array) -> tuple["Intervals", Array, Array]:
+        pieces = self[np.arange(len(self)).repeat(parts)]
+        index = np.arange(len(pieces)) - (np.cumsum(parts) - parts).repeat(parts)
+        is_last = index == parts.repeat(parts) - 1
+        return replace(pieces, event=pieces.event & is_last), index, is_last
+
+
+def risk_intervals(cohort: Cohort, columns: list[str]) -> Intervals:
+    """The event table's rows, joined where nothing changes between them, not even ``columns``.
+
+    So the way in which follow-up was split into rows has no effect on the fit.
+    """
+    events, times = cohort.events, cohort.events.times
+    covariates = [events.W, events.offset, events.stratum, *map(events.table.codes, columns)]
+    is_same = (np.diff(np.column_stack([cohort.subject, *covariates]), axis=0) == 0).all(axis=1)
+    is_same &= times.entry[1:] <= times.lower[:-1] + SAME_TIME * times.end.max()
+    first, last = np.flatnonzero(np.r_[True, ~is_same]), np.flatnonzero(np.r_[~is_same, True])
+    no = np.zeros(len(first), bool)
+    survived = Intervals(
+        cohort.subject[first],
+        first,
+        times.entry[first],
+        times.lower[last],
+        times.is_exact[last],
+        no,
+    )
+
+    has_window = (times.has_event & ~times.is_exact)[last]
+    both, index, _ = survived._repeated(1 + has_window)
+    is_window = index == 1
+    both = replace(
+        both,
+        start=np.where(is_window, both.stop, both.start),
+        stop=np.where(is_window, times.upper[last].repeat(1 + has_window), both.stop),
+        window=is_window,
+    )
+    # A left-censored subject has survived no time that is known.
+    return both[(both.stop > both.start) | ~has_window.repeat(1 + has_window)]
+
+
+def quadrature(intervals: Intervals, nodes: int) -> tuple[Intervals, Array, Array]:
+    """Intervals with (M, R) times and weights that give each subject at least ``nodes`` nodes."""
+    length = intervals.stop - intervals.start
+    follow_up = np.bincount(intervals.subject, length)
+    # Many short intervals each need only a share of the nodes.
+    share = length / np.maximum(follow_up, 1e-300)[intervals.subject]
+    thirds = np.ceil(3 * share - 1e-9).astype(int).clip(1)
+    if thirds.sum() < 2.5 * len(intervals):
+        intervals, nodes = intervals.divided(thirds), max(-(-nodes // 3), 3)
+        length = intervals.stop - intervals.start
+    x, w = _radau(nodes)
+    return intervals, intervals.stop - length * x[:, None], length * w[:, None]
+
+
+def _radau(size: int) -> tuple[Array, Array]:
+    """The Gauss-Radau rule on [0, 1], from the far end down to its fixed node at 0."""
+    x = np.sort(legendre.legroots(np.r_[np.zeros(size - 1), 1, 1]))[::-1]
+    x[-1] = -1
+    w = (1 - x) / (size * legendre.legval(x, np.r_[np.zeros(size - 1), 1])) ** 2
+    return (x + 1) / 2, w / 2
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """A cubic P-spline for each stratum's log baseline hazard, on equally spaced knots."""
+
+    ranges: tuple[tuple[float, float], ...]  # each stratum's first and last knot
+    knots: int
+
+    @classmethod
+    def over(cls, intervals: Intervals, stratum: Array, knots: int) -> "Baseline":
+        ranges = [
+            (float(intervals.start[stratum == s].min()), float(intervals.stop[stratum == s].max()))
+            for s in range(stratum.max() + 1)
+        ]
+        return cls(tuple(ranges), knots)
+
+    @property
+    def size(self) -> int:
+        """The number of coefficients of each stratum."""
+        return self.knots + 2
+
+    def basis(self, times: Array, stratum: Array) -> BandedBasis:
+        first, last = np.array(self.ranges).T[:, stratum]
+        position = ((times - first) / (last - first)).clip(0, 1) * (self.knots - 1)
+        # Row by row, SciPy's sparse result holds the four splines that are non-zero.
+        band = BSpline.design_matrix(position.ravel(), np.arange(-3.0, self.knots + 3), 3)
+        return BandedBasis(
+            size=self.size * len(self.ranges),
+            first=(band.indices[::4].reshape(times.shape) + stratum * self.size).astype(np.int32),
+            values=band.data.reshape(*times.shape, 4),
+        )

@@ -1,0 +1,203 @@
+"""R's ``Surv()``, read into the one form that covers every kind of censoring."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from pyjm.design.tables import Table
+from pyjm.errors import InputError, listing, unknown
+from pyjm.formula import Call, Expr, Factor, constant, deparse, evaluate, match_arguments
+from pyjm.model.linear import Array
+
+# A text status is not read by alphabetical order, in which "dead" comes before "living".
+_NO_EVENT = {
+    "alive",
+    "censored",
+    "censor",
+    "cens",
+    "living",
+    "no",
+    "none",
+    "false",
+    "no event",
+    "0",
+}
+
+
+@dataclass(frozen=True)
+class Times:
+    """A row is at risk from ``entry``, event-free until ``lower``, and has its event by ``upper``.
+
+    ``upper`` equals ``lower`` for an observed event and is infinite under right censoring. A row
+    that cannot be read because a value is missing has NaN.
+    """
+
+    entry: Array
+    lower: Array
+    upper: Array
+
+    def __getitem__(self, rows: Array) -> "Times":
+        return Times(self.entry[rows], self.lower[rows], self.upper[rows])
+
+    @property
+    def is_missing(self) -> Array:
+        return np.isnan([self.entry, self.lower, self.upper]).any(axis=0)
+
+    @property
+    def is_exact(self) -> Array:
+        return self.upper == self.lower
+
+    @property
+    def has_event(self) -> Array:
+        return np.isfinite(self.upper)
+
+    @property
+    def end(self) -> Array:
+        """The last time at which the hazard matters."""
+        return np.where(self.has_event, self.upper, self.lower)
+
+
+@dataclass(frozen=True)
+class Surv:
+    call: Call
+    type: str
+    arguments: dict[str, Expr]
+
+    @classmethod
+    def parse(cls, response: Expr | None) -> "Surv":
+        if not (isinstance(response, Call) and response.function == "Surv"):
+            raise InputError("An event model's formula must start as 'Surv(time, event) ~'.")
+        arguments = match_arguments(response, ("time", "time2", "event", "type"))
+        kind = constant(arguments.pop("type")) if "type" in arguments else None
+        if kind is None:
+            kind = "counting" if len(arguments) == 3 else "right"
+        if not isinstance(kind, str) or kind not in _TYPES:
+            raise unknown("Surv type", kind, _TYPES)
+        wanted, _ = _TYPES[kind]
+        if "time2" not in wanted and "time2" in arguments and "event" not in arguments:
+            arguments["event"] = arguments.pop("time2")
+        if set(arguments) != set(wanted) and (kind, list(arguments)) != ("right", ["time"]):
+            raise InputError(f"In {deparse(response)}: type {kind!r} takes {listing(wanted)}.")
+        return cls(response, kind, arguments)
+
+    @property
+    def is_start_stop(self) -> bool:
+        return self.type == "counting"
+
+    @property
+    def exit_time(self) -> Expr:
+        return self.arguments["time2" if self.is_start_stop else "time"]
+
+    @property
+    def outcome_parts(self) -> list[Expr]:
+        """What is not known at the start of a row, and so cannot be a covariate."""
+        return [
+            e for name, e in self.arguments.items() if not (self.is_start_stop and name == "time")
+        ]
+
+    def read(self, table: Table) -> Times:
+        with table.blamed():
+            times = _TYPES[self.type][1](table, **self.arguments)
+        is_known = ~times.is_missing
+        for problem, is_bad in {
+            "a time is infinite": np.isinf(times.entry) | np.isinf(times.lower),
+            "a time is negative": np.minimum(times.entry, times.lower) < 0,
+            "the interval ends before it starts": times.upper < times.lower,
+            "the stop time is not after the start time": self.is_start_stop
+            & (times.lower <= times.entry),
+        }.items():
+            if (is_known & is_bad).any():
+                raise InputError(
+                    f"In {deparse(self.call)}, {problem} in {table.where(is_known & is_bad)}. "
+                    "Correct or remove those rows."
+                )
+        return times
+
+
+def _numbers(table: Table, expr: Expr) -> Array:
+    value = evaluate(expr, table.frame)
+    if isinstance(value, Factor) or value.ndim > 1:
+        raise InputError(f"{deparse(expr)} must be one column of numbers.")
+    return value
+
+
+def _indicator(table: Table, expr: Expr) -> Array:
+    """1 for an event and 0 for none, from TRUE/FALSE, 0/1, R's 1/2 or a two-level factor."""
+    value, name = evaluate(expr, table.frame), deparse(expr)
+    if isinstance(value, Factor):
+        return np.where(value.codes < 0, np.nan, value.codes != _censored_code(table, expr, value))
+    found = set(np.unique(value[~np.isnan(value)]).tolist())
+    if value.ndim == 1 and (found <= {0, 1} or found <= {1, 2}):
+        return value - (2 in found)
+    raise InputError(
+        f"The status {name} has the values {listing(f'{v:g}' for v in sorted(found))}, but must "
+        f"be 0/1 or 1/2. Say which are events, as in Surv(time, {name} == {max(found):g})."
+    )
+
+
+def _censored_code(table: Table, expr: Expr, status: Factor) -> int:
+    name, levels = deparse(expr), status.levels
+    says_censored = [code for code, level in enumerate(levels) if level.casefold() in _NO_EVENT]
+    is_text = name in table.frame and table.frame[name].dtype != "category" and not status.logical
+    code = says_censored[0] if says_censored else 0
+    is_clear = len(says_censored) == 1 if is_text else code == 0
+    events = set(status.used_levels()) - set(levels[code : code + 1])
+    if not is_clear or len(events) > 1:
+        raise InputError(
+            f"The status {name} has the levels {listing(map(repr, levels))}. Say which are "
+            f'events, as in Surv(time, {name} != "{levels[code]}") or Surv(time, {name} == "...").'
+        )
+    return code
+
+
+def _choose(code: Array, *cases: tuple[Array, Array]) -> Times:
+    """Each row's (lower, upper) by its code: NaN where the code is missing."""
+    conditions = [code == k for k in range(len(cases))]
+    lower, upper = (np.select(conditions, bounds, np.nan) for bounds in zip(*cases, strict=True))
+    return Times(np.zeros_like(lower), lower, upper)
+
+
+def _right(table: Table, time: Expr, event: Expr | None = None) -> Times:
+    t = _numbers(table, time)
+    return _choose(
+        np.ones_like(t) if event is None else _indicator(table, event), (t, np.inf), (t, t)
+    )
+
+
+def _left(table: Table, time: Expr, event: Expr) -> Times:
+    t = _numbers(table, time)
+    return _choose(_indicator(table, event), (0.0, t), (t, t))
+
+
+def _counting(table: Table, time: Expr, time2: Expr, event: Expr) -> Times:
+    ends = _right(table, time2, event)
+    return Times(_numbers(table, time), ends.lower, ends.upper)
+
+
+def _interval(table: Table, time: Expr, time2: Expr, event: Expr) -> Times:
+    t, t2, code = (_numbers(table, expr) for expr in (time, time2, event))
+    is_bad = ~np.isnan(code) & ~np.isin(code, range(4))
+    if is_bad.any():
+        raise InputError(
+            f"The status {deparse(event)} must be 0 (right censored), 1 (event), 2 (left "
+            f"censored) or 3 (interval censored), but is not in {table.where(is_bad)}."
+        )
+    return _choose(code, (t, np.inf), (t, t), (0.0, t), (t, t2))
+
+
+def _interval2(table: Table, time: Expr, time2: Expr) -> Times:
+    """A bound that is missing or infinite is an open end."""
+    t, t2 = _numbers(table, time), _numbers(table, time2)
+    has_lower, has_upper = t > -np.inf, t2 < np.inf
+    code = np.select([has_lower & has_upper, has_lower, has_upper], [0, 1, 2], np.nan)
+    return _choose(code, (t, t2), (t, np.inf), (0.0, t2))
+
+
+_TYPES: dict[str, tuple[tuple[str, ...], Callable[..., Times]]] = {
+    "right": (("time", "event"), _right),
+    "left": (("time", "event"), _left),
+    "counting": (("time", "time2", "event"), _counting),
+    "interval": (("time", "time2", "event"), _interval),
+    "interval2": (("time", "time2"), _interval2),
+}

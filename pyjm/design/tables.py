@@ -1,0 +1,110 @@
+"""A private copy of a user's table, and how messages point into it."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pyjm.errors import InputError, count, listing, unknown
+from pyjm.formula import Call, Expr, Terms, columns_in
+from pyjm.formula.syntax import walk
+from pyjm.model.linear import Array
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows of a user's table, indexed by their positions in it."""
+
+    frame: pd.DataFrame
+    original: pd.DataFrame  # all of it, as it was given
+    title: str  # how messages refer to it
+    id_column: str | None = None
+
+    @classmethod
+    def of(cls, data: Any, title: str, id_column: str | None = None) -> "Table":
+        """Copy a pandas, Polars or Arrow table, without its empty rows."""
+        if hasattr(data, "to_pandas"):
+            data = data.to_pandas()
+        if not isinstance(data, pd.DataFrame):
+            raise InputError(
+                f"data must be a pandas or Polars DataFrame, not {type(data).__name__}."
+            )
+        data = data.copy()
+        frame = data.reset_index(drop=True).rename(columns=lambda name: str(name).strip())
+        frame = frame[frame.notna().any(axis=1)]
+        if frame.empty:
+            raise InputError(f"There are no rows in {title}.")
+        return cls(frame, data, title, id_column)
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    def take(self, rows: Array) -> "Table":
+        return replace(self, frame=self.frame.iloc[rows])
+
+    def column(self, name: str) -> pd.Series:
+        with self.blamed():
+            if name not in self.frame.columns:
+                raise unknown("column", name, self.frame.columns)
+            if not isinstance(self.frame[name], pd.Series):
+                raise InputError(f"Two columns are called {name!r}. Rename or remove one.")
+        return self.frame[name]
+
+    def codes(self, name: str) -> Array:
+        """Integers that sort as a column's values do, with -1 where it is missing or blank."""
+        column = self.column(name)
+        if pd.api.types.is_numeric_dtype(column):
+            return pd.factorize(column.to_numpy(float, na_value=np.nan), sort=True)[0]
+        codes, values = pd.factorize(column)
+        text = [str(value).strip() or None for value in values]
+        return pd.factorize(np.array([*text, None], dtype=object), sort=True)[0][codes]
+
+    def gaps(self, *parts: Terms | Expr) -> pd.DataFrame:
+        """Where each column that the parts read is missing, unless they ask that with is.na()."""
+        expressions = [
+            expr
+            for part in parts
+            for expr in (
+                (*part.distinct_variables, *part.offsets) if isinstance(part, Terms) else [part]
+            )
+        ]
+        nodes = [node for expr in expressions for node in walk(expr) if isinstance(node, Call)]
+        tested = {name for node in nodes if node.function == "is.na" for name in columns_in(node)}
+        names = [name for expr in expressions for name in columns_in(expr) if name not in tested]
+        is_missing = {name: self.codes(name) < 0 for name in names}
+        return pd.DataFrame(is_missing, index=range(len(self)), dtype=bool)
+
+    def sorted_by(self, names: Sequence[str], first: Array | None = None) -> "Table":
+        """The rows in an order that depends on their values alone."""
+        keys = [self.codes(name) for name in reversed(names)]
+        return self.take(np.lexsort(keys if first is None else [*keys, first]))
+
+    def where(self, is_bad: Array) -> str:
+        """``3 rows of the event table (id 4, 9; at positions 3, 8, 11)``."""
+        bad = self.frame[np.asarray(is_bad)].sort_index()
+        ids = ""
+        if self.id_column and bad[self.id_column].notna().all():
+            ids = f"{self.id_column} {listing(bad[self.id_column].unique())}; "
+        return f"{count(len(bad), 'row')} of {self.title} ({ids}iloc {listing(bad.index)})"
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Say that an error raised inside concerns this table."""
+        try:
+            yield
+        except InputError as error:
+            if self.title in str(error):
+                raise
+            raise InputError(f"In {self.title}: {error}") from None
+
+    def require_finite(self, matrix: Array, names: Sequence[str]) -> None:
+        is_bad = ~np.isfinite(matrix.reshape(len(self), len(names)))
+        if is_bad.any():
+            raise InputError(
+                f"{listing(np.array(names)[is_bad.any(axis=0)])} is infinite or undefined in "
+                f"{self.where(is_bad.any(axis=1))}. Check for the log of zero or of a negative "
+                "number, or a division by zero; correct those values or set them to missing."
+            )

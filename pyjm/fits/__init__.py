@@ -1,0 +1,1 @@
+"""The public fitters and their results: thin fronts for the layers above."""

@@ -1,0 +1,41 @@
+"""Turn a mistyped or R-spelt keyword into an error that gives the right one."""
+
+import functools
+import inspect
+from collections.abc import Callable, Collection, Iterable
+from typing import ParamSpec, TypeVar
+
+from pyjm.errors import InputError, unknown
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+# R's names that do not resemble pyjm's.
+_FROM_R = {
+    **dict.fromkeys(["mvglmerObject", "Mixed_objects", "lmeObject"], "mixed"),
+    **dict.fromkeys(["survObject", "Surv_object"], "event"),
+    **dict.fromkeys(["n_iter", "n.iter", "iter"], "draws"),
+    **dict.fromkeys(["n_burnin", "n.burnin", "n_adapt", "n.adapt", "burnin"], "warmup"),
+    "functional_forms": "formulas",
+    "verbose": "progress",
+    "GK_k": "quadrature_nodes",
+}
+
+
+def check_keywords(given: Iterable[str], valid: Collection[str]) -> None:
+    for name in given:
+        if name not in valid and _FROM_R.get(name) in valid:
+            raise InputError(f"{name!r} is R's keyword. In pyjm it is {_FROM_R[name]!r}.")
+        if name not in valid:
+            raise unknown("keyword", name, valid)
+
+
+def checks_keywords(function: Callable[P, T]) -> Callable[P, T]:
+    valid = [name for name in inspect.signature(function).parameters if name != "self"]
+
+    @functools.wraps(function)
+    def checked(*args: P.args, **kwargs: P.kwargs) -> T:
+        check_keywords(kwargs, valid)
+        return function(*args, **kwargs)
+
+    return checked

@@ -1,0 +1,1 @@
+"""Sampling a model's posterior. docs/sampler.md explains the design."""

@@ -1,0 +1,175 @@
+"""Find the frame that whitens a model's posterior.
+
+Rounds alternate between the random effects and the shared parameters. Each goes to the mode in
+the current coordinates and expands the log density there, by differences of its gradient.
+"""
+
+import jax
+import numpy as np
+from scipy.optimize import minimize
+
+from pyjm.errors import InputError
+from pyjm.inference.density import Expansion, Frame, Layout, Point
+from pyjm.inference.target import Target
+from pyjm.model.joint import Model
+from pyjm.model.linear import Array
+
+_NUDGE = 1e-4  # of a posterior standard deviation
+_MAX_ROUNDS = 25
+_SETTLED = 0.5  # a round that moves no coordinate further than this is the last
+_WIDEST = 2.0  # the largest standard deviation that any direction of θ is given
+
+
+def anchor(model: Model, device: jax.Device, rng: np.random.Generator) -> Target:
+    """The model's posterior, in coordinates that make it close to N(0, I)."""
+    target = Target(model, _first_frame(model), device)
+    layout = target.layout
+    if not np.isfinite(target.at(np.zeros(layout.size)).log_density):
+        raise InputError("The model's density is not finite where the search starts.")
+    # At z = 0 alone, α could grow without bound by making use of effects that have no noise.
+    noise = rng.standard_normal(layout.size - layout.shared.stop)
+    shared = np.zeros(layout.shared.stop)
+    with np.errstate(all="ignore"):
+        for round_ in range(_MAX_ROUNDS):
+            target = _expand_random_effects(target, shared)
+            mode = _shared_mode(target, shared, noise)
+            moved = np.abs(mode - shared).max()
+            target = _expand_shared(target, mode, noise)
+            if round_ > 0 and moved < _SETTLED:
+                break
+        return _expand_random_effects(target, shared)
+
+
+def _first_frame(model: Model) -> Frame:
+    """With standardised designs, each subject gives about one unit of information."""
+    layout = Layout(model)
+    subjects = layout.batch_shape("b")[1]
+    expansions = {}
+    for name, parents in layout.parents.items():
+        q, n = layout.batch_shape(name)
+        H = np.eye(q)[..., None].repeat(n, axis=-1) * subjects / n
+        C = np.zeros((len(layout.indices(parents)), q, n))
+        expansions[name] = Expansion(H, np.zeros((q, n)), C)
+    centre = np.concatenate([model.start[name] for name in layout.linear])
+    return Frame(centre, np.eye(len(centre)) / np.sqrt(subjects), expansions)
+
+
+def _expand_random_effects(target: Target, shared: Array) -> Target:
+    layout = target.layout
+    span, (q, n) = layout.spans["b"], layout.batch_shape("b")
+    # Subjects are independent given the rest, so one nudge serves all of them.
+    nudges = np.zeros((q, layout.size))
+    nudges[:, span] = np.eye(q).repeat(n, axis=1) * _NUDGE
+    point = target.at(np.r_[shared, np.zeros(q * n)])
+    for _ in range(10):
+        own = _slopes(point, [target.at(point.position + nudge) for nudge in nudges])
+        curvature = _positive(-own.gradient[:, span].reshape(q, q, n).T, floor=1e-3)
+        gradient = point.gradient[span].reshape(q, n)
+        step = np.linalg.solve(curvature, gradient.T[..., None])[..., 0].T
+        if np.abs(step).max() < 0.1:
+            break
+        point = _damped_step(target, point, step)
+    else:
+        own = _slopes(point, [target.at(point.position + nudge) for nudge in nudges])
+    parents = layout.indices(layout.parents["b"])
+    others = [target.at(_nudged(point.position, j)) for j in parents]
+    expansion = _expansion(layout, "b", point, own, _slopes(point, others))
+    return target.in_frame(
+        target.frame._replace(expansions=target.frame.expansions | {"b": expansion})
+    )
+
+
+def _damped_step(target: Target, point: Point, step: Array) -> Point:
+    """Take a Newton step in z, halving it for each subject whose mode it overshoots by far."""
+    span = target.layout.spans["b"]
+
+    def ascent(at: Point) -> Array:
+        return (at.gradient[span].reshape(step.shape) * step).sum(axis=0)
+
+    for _ in range(30):
+        position = point.position.copy()
+        position[span] += step.ravel()
+        moved = target.at(position)
+        overshoots = ~(ascent(moved) >= -0.5 * ascent(point) - 1e-6)
+        if not overshoots.any():
+            return moved
+        step = np.where(overshoots, step / 2, step)
+    return point
+
+
+def _averaged(target: Target, shared: Array, noise: Array) -> Point:
+    """The mean of everything at an antithetic pair of random effects."""
+    up, down = target.at(np.r_[shared, noise]), target.at(np.r_[shared, -noise])
+    return jax.tree.map(lambda a, b: (a + b) / 2, up, down)
+
+
+def _shared_mode(target: Target, shared: Array, noise: Array) -> Array:
+    def loss(u: Array) -> tuple[float, Array]:
+        point = _averaged(target, u, noise)
+        if np.isfinite(point.log_density) and np.isfinite(point.gradient).all():
+            return -float(point.log_density), -point.gradient[: len(u)]
+        return 1e15, np.zeros_like(u)
+
+    # The expansions hold only near where they were made.
+    reach = np.sqrt(target.layout.batch_shape("b")[1])
+    options = {"maxiter": 20, "gtol": 0.05, "ftol": 0}
+    bounds = [(-reach, reach)] * len(shared)
+    return minimize(loss, shared, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
+
+
+def _expand_shared(target: Target, mode: Array, noise: Array) -> Target:
+    layout, frame = target.layout, target.frame
+    point = _averaged(target, mode, noise)
+    nudged = [_averaged(target, _nudged(mode, j), noise) for j in range(len(mode))]
+    slopes = _slopes(point, nudged)
+
+    expansions = dict(frame.expansions)
+    for name in layout.parents.keys() - {"b"}:
+        own, others = layout.spans[name], layout.indices(layout.parents[name])
+        expansions[name] = _expansion(
+            layout, name, point, _rows(slopes, own), _rows(slopes, others)
+        )
+
+    # θ's marginal covariance, with the other shared sites free to follow it.
+    covariance = np.linalg.inv(_positive(-slopes.gradient[:, layout.shared], floor=1e-3))
+    covariance = frame.scale @ covariance[layout.theta, layout.theta] @ frame.scale.T
+    variances, axes = np.linalg.eigh(covariance)
+    scale = axes * np.sqrt(variances.clip(1e-30, _WIDEST**2)) @ axes.T
+    return target.in_frame(Frame(point.values[layout.theta], scale, expansions))
+
+
+def _expansion(layout: Layout, name: str, point: Point, own: Point, others: Point) -> Expansion:
+    """(H, g, C) from how a site's value and score move with its own and its parents' nudges."""
+    span, parents = layout.spans[name], layout.indices(layout.parents[name])
+    q, n = layout.batch_shape(name)
+    H = -np.linalg.solve(
+        own.values[:, span].reshape(q, q, n).transpose(2, 0, 1), own.scores[name].transpose(2, 0, 1)
+    )
+    # A parent moves the score directly, and also by moving the site.
+    moved = others.values[:, span].reshape(-1, q, n)
+    direct = others.scores[name] + np.einsum("nij,pjn->pin", H, moved)
+    C = np.linalg.solve(others.values[:, parents], direct.reshape(len(parents), q * n))
+    H, C = _positive(H, floor=0).T, C.reshape(-1, q, n)
+    x = point.values[span].reshape(q, n)
+    g = point.scores[name] + (H * x).sum(axis=1) - np.tensordot(point.values[parents], C, axes=1)
+    return Expansion(np.ascontiguousarray(H), g, C)
+
+
+def _nudged(position: Array, j: int) -> Array:
+    return position + _NUDGE * (np.arange(len(position)) == j)
+
+
+def _slopes(point: Point, nudged: list[Point]) -> Point:
+    """Forward differences of everything, with the nudges on the first axis."""
+    return jax.tree.map(lambda x, *moved: (np.array(moved) - x) / _NUDGE, point, *nudged)
+
+
+def _rows(slopes: Point, rows: slice | Array) -> Point:
+    return jax.tree.map(lambda x: x[rows], slopes)
+
+
+def _positive(matrices: Array, floor: float) -> Array:
+    """Symmetric matrices like the given ones, with the signs of their eigenvalues dropped."""
+    symmetric = np.nan_to_num(matrices + matrices.swapaxes(-1, -2), posinf=0, neginf=0) / 2
+    values, vectors = np.linalg.eigh(symmetric)
+    return vectors * np.abs(values).clip(floor)[..., None, :] @ vectors.swapaxes(-1, -2)

@@ -1,0 +1,124 @@
+"""A model's posterior in coordinates where it is close to N(0, I).
+
+A position is one flat vector. Its first part is an affine image of the parameters θ. Each later
+part belongs to a site that is nearly normal given the earlier ones, such as the random effects:
+
+    x = P⁻¹r + L⁻ᵀz,    L L' = P = P_model(θ) + H,    r = r_model(θ) + g + C parents
+
+The model supplies the part that is exactly quadratic. (H, g, C) expand the rest about an anchor.
+This is a change of variables, so a poor anchor costs speed and never correctness.
+"""
+
+from collections.abc import Iterable
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro.distributions.transforms import biject_to
+from numpyro.handlers import substitute
+from numpyro.infer.util import log_density
+
+from pyjm.inference.conditional import unwhiten
+from pyjm.model.joint import Model
+from pyjm.model.linear import Array, combine
+
+
+class Expansion(NamedTuple):
+    """For a site of n independent parts of size q, the score is about g + C parents - H x."""
+
+    H: Array  # (q, q, n)
+    g: Array  # (q, n)
+    C: Array  # (parents, q, n)
+
+
+class Frame(NamedTuple):
+    """The change of variables. θ = centre + scale u."""
+
+    centre: Array
+    scale: Array
+    expansions: dict[str, Expansion]
+
+
+class Point(NamedTuple):
+    position: Array
+    log_density: Array
+    gradient: Array
+    values: Array  # the sites' unconstrained values, laid out like the position
+    scores: dict[str, Array]  # the gradient of what each expansion stands in for
+    reported: dict[str, Array]  # the model's deterministic sites
+
+
+class Layout:
+    """Where each site lies in a position."""
+
+    def __init__(self, model: Model) -> None:
+        self.parents = model.nearly_normal
+        self.linear = sorted(set(model.start) - set(self.parents))
+        names = [*self.linear, *self.parents]
+        sizes = [model.start[name].size for name in names]
+        self.spans = {
+            name: slice(end - size, end)
+            for name, size, end in zip(names, sizes, accumulate(sizes), strict=True)
+        }
+        self.shapes = {name: model.start[name].shape for name in names}
+        self.size = sum(sizes)
+        self.theta = slice(0, sum(sizes[: len(self.linear)]))
+        self.shared = slice(0, self.spans["b"].start)  # all but the random effects
+
+    def batch_shape(self, name: str) -> tuple[int, int]:
+        """A nearly normal site's (q, n). A vector is a batch of one."""
+        q, n, *_ = (*self.shapes[name], 1)
+        return q, n
+
+    def indices(self, names: Iterable[str]) -> Array:
+        return np.r_[tuple(self.spans[name] for name in names)]
+
+
+@jax.jit
+def evaluate(model: Model, frame: Frame, position: Array) -> Point:
+    """The whitened log density and its gradient."""
+    layout = Layout(model)
+    # The gradient in a nudge of zero is the score of the site that it is added to.
+    nudges = {name: jnp.zeros(layout.batch_shape(name)) for name in layout.parents}
+    differentiate = jax.value_and_grad(_whitened_log_density, argnums=(2, 3), has_aux=True)
+    (value, extras), (gradient, scores) = differentiate(model, frame, position, nudges)
+    values, quadratic_scores, reported = extras
+    scores = {name: scores[name] - quadratic_scores[name] for name in scores}
+    return Point(position, value, gradient, values, scores, reported)
+
+
+def _whitened_log_density(
+    model: Model, frame: Frame, position: Array, nudges: dict[str, Array]
+) -> tuple[Array, tuple[Array, dict[str, Array], dict[str, Array]]]:
+    layout = Layout(model)
+    pieces = jnp.split(position, [layout.spans[name].start for name in layout.parents])
+    theta = frame.centre + frame.scale @ pieces[0]
+    cuts = [layout.spans[name].start for name in layout.linear[1:]]
+    values = dict(zip(layout.linear, jnp.split(theta, cuts), strict=True))
+    whitened = dict(zip(layout.parents, pieces[1:], strict=True))
+    log_jacobians, quadratic_scores = [], {}
+
+    def site_value(site: dict[str, Any]) -> Array | None:
+        name = site["name"]
+        if name in layout.linear:
+            constrain = biject_to(site["fn"].support)
+            x = constrain(values[name])
+            log_jacobians.append(constrain.log_abs_det_jacobian(values[name], x).sum())
+            return x
+        if name in layout.parents:
+            (P, r), (H, g, C) = site["infer"]["quadratic"], frame.expansions[name]
+            parents = jnp.concatenate([values[parent] for parent in layout.parents[name]])
+            z = whitened[name].reshape(g.shape)
+            x, log_jacobian = unwhiten(P + H, r + g + combine(parents, C), z)
+            log_jacobians.append(log_jacobian)
+            values[name] = x.ravel()
+            quadratic_scores[name] = r - (P * x[:, None]).sum(axis=0)
+            return (x + nudges[name]).reshape(layout.shapes[name])
+        return None
+
+    value, trace = log_density(substitute(model, substitute_fn=site_value), (), {}, {})
+    reported = {name: s["value"] for name, s in trace.items() if s["type"] == "deterministic"}
+    flat = jnp.concatenate([values[name] for name in layout.spans])
+    return value + sum(log_jacobians), (flat, quadratic_scores, reported)

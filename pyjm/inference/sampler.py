@@ -1,0 +1,209 @@
+"""Sample a model until its chains have converged."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from tqdm import tqdm
+
+from pyjm.errors import check_switch, check_whole_number
+from pyjm.inference.anchor import anchor
+from pyjm.inference.diagnostics import MIN_DRAWS, MIN_ESS, Diagnostics, diagnose
+from pyjm.inference.hmc import Chain, Transition, Tuning, advance
+from pyjm.inference.target import Target, find_device
+from pyjm.inference.warmup import first_tuning, start_chain, warm_up
+from pyjm.model.joint import REPORTED, Model
+from pyjm.model.linear import Array
+
+MAX_DRAWS = 1_000_000  # that can be asked for, per chain
+
+_WARMUP = 120
+_FIRST_DRAWS = 2000  # over all chains, before the rule is first checked
+_CAP = 20_000  # over all chains
+# A run with divergences, or one that barely mixes, is begun again at the next acceptance rate.
+_ACCEPTANCE = (0.85, 0.95, 0.99)
+_MIN_EFFICIENCY = 0.04
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The sampling keywords that every fitter takes."""
+
+    seed: int = 1
+    chains: int = 4
+    draws: int | None = None
+    warmup: int | None = None
+    device: str = "auto"
+    progress: bool = True
+
+    def __post_init__(self) -> None:
+        check_whole_number("seed", self.seed, 0, 2**128)
+        check_whole_number("chains", self.chains, 1, 1024)
+        if self.draws is not None:
+            check_whole_number("draws", self.draws, MIN_DRAWS, MAX_DRAWS)
+        if self.warmup is not None:
+            check_whole_number("warmup", self.warmup, 0, MAX_DRAWS)
+        check_switch("progress", self.progress)
+        find_device(self.device)
+
+
+@dataclass(frozen=True)
+class Run:
+    """Draws from a posterior, and the chains that can continue them."""
+
+    target: Target
+    tuning: Tuning
+    chains: list[Chain]
+    warmup: int  # iterations per chain that were not kept
+    draws: dict[str, Array]  # the model's deterministic sites: (chains, draws, size)
+    stats: dict[str, Array]  # (chains, draws)
+    # Σ b and Σ b b' of each subject. Keeping the draws would take iterations × subjects.
+    b_sum: Array  # (q, n)
+    b_products: Array  # (q, q, n)
+
+    @property
+    def length(self) -> int:
+        return self.stats["diverging"].shape[1]
+
+    @property
+    def divergences(self) -> int:
+        return int(self.stats["diverging"].sum())
+
+    @cached_property
+    def diagnostics(self) -> Diagnostics:
+        """Of the reported parameters, leaving out covariances that the model holds at zero."""
+        draws = np.concatenate([self.draws[name] for name in REPORTED if name in self.draws], -1)
+        return diagnose(draws[..., draws.any(axis=(0, 1))])
+
+    @property
+    def smallest_ess(self) -> float:
+        return float(np.nan_to_num([self.diagnostics.ess_bulk, self.diagnostics.ess_tail]).min())
+
+    @property
+    def converged(self) -> bool:
+        return self.divergences == 0 and bool(self.diagnostics.passed.all())
+
+    def random_effects(self, basis: Array) -> tuple[Array, Array]:
+        """The posterior mean and standard deviation of ``basis b``, each (q, n)."""
+        size = len(self.chains) * self.length
+        mean = basis @ self.b_sum / size
+        square = np.einsum("ij,jkn,ik->in", basis, self.b_products, basis) / size
+        return mean, np.sqrt((square - mean**2).clip(0))
+
+
+def sample(model: Model, settings: Settings) -> Run:
+    """Draw ``settings.draws`` times per chain or, if that is None, until convergence or the cap."""
+    anchor_rng, *rngs = np.random.default_rng(settings.seed).spawn(settings.chains + 1)
+    warmup = _WARMUP if settings.warmup is None else settings.warmup
+    draws = settings.draws or max(-(-_FIRST_DRAWS // settings.chains), 100)
+    with _Progress(settings.progress) as progress:
+        progress.stage("Compiling", settings.chains * (warmup + draws))
+        target = anchor(model, find_device(settings.device), anchor_rng)
+        chains = [start_chain(target, rng) for rng in rngs]
+        tuning, discarded = first_tuning(target.layout.size), 0
+        for acceptance in _ACCEPTANCE:
+            progress.stage("Warming up", settings.chains * (warmup + draws))
+            tuning, chains = warm_up(target, tuning, chains, warmup, acceptance, progress.update)
+            run = _continued(_empty(target, tuning, chains, discarded + warmup), draws, progress)
+            is_last = acceptance == _ACCEPTANCE[-1]
+            if settings.draws is None:
+                run = _until_converged(
+                    run, progress, give_up=lambda run: False if is_last else _is_ill(run)
+                )
+            if is_last or not _is_ill(run):
+                break
+            chains, discarded = run.chains, run.warmup + run.length
+            warmup *= 2
+        return run
+
+
+def extend(run: Run, draws: int, progress: bool) -> Run:
+    """The run with each chain continued for ``draws`` more draws."""
+    with _Progress(progress) as bar:
+        return _continued(run, draws, bar)
+
+
+def _is_ill(run: Run) -> bool:
+    size = len(run.chains) * run.length
+    return run.divergences > 0 or (
+        size >= _FIRST_DRAWS and run.smallest_ess < _MIN_EFFICIENCY * size
+    )
+
+
+def _until_converged(run: Run, progress: "_Progress", give_up: Callable[[Run], bool]) -> Run:
+    cap = _CAP // len(run.chains)
+    while not (run.diagnostics.passed.all() or give_up(run) or run.length >= cap):
+        growth = np.clip(1.1 * MIN_ESS / max(run.smallest_ess, 1), 1.4, 2.5)
+        run = _continued(run, min(int(growth * run.length), cap) - run.length, progress)
+    return run
+
+
+def _empty(target: Target, tuning: Tuning, chains: list[Chain], warmup: int) -> Run:
+    q, n = target.layout.batch_shape("b")
+    sites = chains[0].point.reported
+    return Run(
+        target,
+        tuning,
+        chains,
+        warmup,
+        draws={name: np.empty((len(chains), 0, value.size)) for name, value in sites.items()},
+        stats={name: np.empty((len(chains), 0), kind) for name, kind in _STATS.items()},
+        b_sum=np.zeros((q, n)),
+        b_products=np.zeros((q, q, n)),
+    )
+
+
+# Under the names that ArviZ knows.
+_STATS = {"lp": float, "energy": float, "acceptance_rate": float, "diverging": bool}
+
+
+class _Recorder:
+    """What is kept of one chain's transitions."""
+
+    def __init__(self, run: Run, tick: Callable[[], object]) -> None:
+        self.tick = tick
+        self.span = run.target.layout.spans["b"]
+        self.rows: list[dict[str, Array]] = []
+        self.b_sum, self.b_products = np.zeros_like(run.b_sum), np.zeros_like(run.b_products)
+
+    def __call__(self, result: Transition) -> None:
+        point = result.point
+        stats = (float(point.log_density), result.energy, result.acceptance, result.diverged)
+        self.rows.append(point.reported | dict(zip(_STATS, stats, strict=True)))
+        b = point.values[self.span].reshape(self.b_sum.shape)
+        self.b_sum += b
+        self.b_products += b[:, None] * b
+        self.tick()
+
+
+def _continued(run: Run, draws: int, progress: "_Progress") -> Run:
+    progress.stage("Sampling", len(run.chains) * draws)
+    recorders = [_Recorder(run, progress.update) for _ in run.chains]
+    chains = advance(run.target, run.tuning, run.chains, draws, recorders)
+
+    def appended(old: dict[str, Array]) -> dict[str, Array]:
+        return {
+            name: np.concatenate([values, [[row[name] for row in r.rows] for r in recorders]], 1)
+            for name, values in old.items()
+        }
+
+    return replace(
+        run,
+        chains=chains,
+        draws=appended(run.draws),
+        stats=appended(run.stats),
+        b_sum=run.b_sum + sum(recorder.b_sum for recorder in recorders),
+        b_products=run.b_products + sum(recorder.b_products for recorder in recorders),
+    )
+
+
+class _Progress(tqdm):
+    """A text bar, which needs no widgets in a notebook. Its total grows as more draws are needed."""
+
+    def __init__(self, shown: bool) -> None:
+        super().__init__(disable=not shown, leave=False, mininterval=0.25, unit=" iterations")
+
+    def stage(self, name: str, iterations: int) -> None:
+        self.total = self.n + iterations
+        self.set_description(name)

@@ -1,0 +1,35 @@
+"""Orthonormal bases for regression coefficients, and normal priors in them."""
+
+import numpy as np
+
+from pyjm.model.joint import Coefficients
+from pyjm.model.linear import Array
+
+
+def orthonormal_basis(columns: Array, free: Array) -> Array:
+    """An upper-triangular T such that the columns of ``columns T`` have length one.
+
+    Each is made orthogonal to the earlier columns that are ``free``. The coefficient of a column
+    that is not free is thus only rescaled.
+    """
+    root = np.linalg.qr(columns, mode="r")
+    basis = np.eye(len(free))
+    for j in range(len(free)):
+        earlier = basis[:, :j][:, free[:j]]
+        for _ in range(2):  # a second pass removes what rounding left
+            basis[:, j] -= earlier @ ((root @ earlier).T @ (root @ basis[:, j]))
+        basis[:, j] /= np.linalg.norm(root @ basis[:, j])
+    return basis
+
+
+def normal_coefficients(
+    centre: Array, basis: Array, mean: Array, sd: Array, var: Array
+) -> Coefficients:
+    """Priors N(mean, sd²) in the user's units where stated, and otherwise N(0, var) on c."""
+    unit, is_stated = np.diagonal(basis), ~np.isnan(sd)
+    return Coefficients(
+        centre=centre,
+        basis=basis,
+        mean=np.where(is_stated, (mean - centre) / unit, 0.0),
+        precision=np.where(is_stated, (unit / sd) ** 2, 1 / var),
+    )

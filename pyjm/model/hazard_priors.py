@@ -1,0 +1,144 @@
+"""The priors on the hazard's coefficients (γ_h, γ, α), each written as independent normals.
+
+A P-spline is turned into the eigenbasis of its penalty. Then the smoothing parameters and the
+shrinkage parameters all act alike: each multiplies the precisions of some coefficients.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from pyjm.errors import InputError, listing
+from pyjm.model.bases import normal_coefficients, orthonormal_basis
+from pyjm.model.hazard import Hazard
+from pyjm.model.joint import Survival
+from pyjm.model.linear import Array
+from pyjm.model.priors import Priors
+
+
+@dataclass(frozen=True)
+class HazardInput:
+    data: Hazard
+    gamma_names: Sequence[str]
+    alpha_names: Sequence[str]
+    strata: int
+    time_varying: Sequence[Array]  # the positions in α of each tve()'s coefficients
+
+
+def build_survival(hazard: HazardInput, betas: Sequence[Array], priors: Priors) -> Survival:
+    """``hazard`` is in terms of the standardised β and b, and ``betas`` are rough estimates."""
+    data = hazard.data
+    names = np.array(
+        [*["the baseline hazard"] * data.baseline.size, *hazard.gamma_names, *hazard.alpha_names]
+    )
+    size = len(names)
+    spline, gammas, alphas = data.split(np.arange(size))
+    mean, sd, var = np.full(size, np.nan), np.full(size, np.nan), np.full(size, priors.baseline_var)
+    for block, variance in ((gammas, priors.gammas_var), (alphas, priors.alphas_var)):
+        (mean[block], sd[block]), var[block] = priors.stated(names[block], variance), variance
+
+    # Each hyperparameter is the list of the coefficients that it governs.
+    baselines, curves = np.split(spline, hazard.strata), [alphas[j] for j in hazard.time_varying]
+    rotation, governed = np.eye(size), []
+    for block in (*baselines, *curves):
+        if stated := [name for name in names[block] if name in priors.normal]:
+            raise InputError(f"{listing(stated)} is part of a tve(), which has its own prior.")
+        roughness, rotation[np.ix_(block, block)] = _spline_modes(len(block))
+        sd[block], var[block[2:]] = np.nan, 1 / roughness
+        governed.append(block[2:])
+    is_rough = np.isin(np.arange(size), np.concatenate(governed))
+    gamma_priors = [(priors.tve_shape, priors.tve_rate)] * len(curves)
+
+    is_shrunk = np.zeros(size, bool)
+    for block, wanted in ((gammas, priors.shrink_gammas), (alphas, priors.shrink_alphas)):
+        in_curves = {j for curve in curves for j in curve}
+        shrunk = [
+            j for j in block if wanted and j not in in_curves and names[j] not in priors.normal
+        ]
+        is_shrunk[shrunk] = True
+        governed += [np.array(shrunk)] * bool(shrunk) + [np.array([j]) for j in shrunk]
+        gamma_priors += [(priors.global_shape, priors.global_rate)] * bool(shrunk)
+        gamma_priors += [(priors.local_shape, priors.local_rate)] * len(shrunk)
+    var[is_shrunk], sd[is_shrunk] = 1, np.nan if priors.autoscale else 1
+
+    columns = (_typical_columns(data, betas) @ rotation)[:, ~is_rough]
+    _require_distinct(columns, names[~is_rough])
+    basis = np.eye(size)
+    is_free = np.isnan(sd) & ~is_shrunk
+    basis[np.ix_(~is_rough, ~is_rough)] = orthonormal_basis(columns, is_free[~is_rough])
+    for curve in curves if priors.autoscale else []:
+        # A curve's roughness is measured in the unit of its level: per SD of the term.
+        basis[curve[2:], curve[2:]] = basis[curve[0], curve[0]] / np.sqrt(len(curve))
+
+    events = data.event.sum() + (0 if data.window is None else data.window.sum())
+    centre = np.zeros(size)
+    centre[spline] = np.log(events / (data.weights * np.exp(data.offset)).sum())
+    shapes, rates = np.reshape(gamma_priors, (-1, 2)).T
+    return Survival(
+        hazard=data,
+        coefficients=normal_coefficients(centre, rotation @ basis, mean, sd, var),
+        governs=np.column_stack([np.isin(np.arange(size), block) for block in governed]) * 1.0,
+        strata=hazard.strata,
+        baseline_shape=priors.baseline_shape,
+        baseline_hyper_shape=priors.baseline_hyper_shape,
+        baseline_hyper_rate=priors.baseline_hyper_rate,
+        baseline_max=priors.baseline_max,
+        shapes=shapes,
+        rates=rates,
+    )
+
+
+def _spline_modes(size: int) -> tuple[Array, Array]:
+    """A second-difference penalty's eigenvectors: level, trend, then the rest with their values."""
+    differences = np.diff(np.eye(size), n=2, axis=0)
+    roughness, modes = np.linalg.eigh(differences.T @ differences)
+    modes[:, :2] = np.linalg.qr(np.vander(np.arange(size), 2, increasing=True))[0]
+    return roughness[2:], modes * np.sign(modes[0])
+
+
+def _require_distinct(columns: Array, names: Array) -> None:
+    lengths = np.linalg.norm(columns, axis=0)
+    root = np.linalg.qr(columns / np.where(lengths > 0, lengths, 1), mode="r")
+    for j in np.flatnonzero(np.abs(np.diagonal(root)) < 1e-7):
+        weights = np.abs(np.linalg.solve(root[:j, :j], root[:j, j]))
+        partners = listing(dict.fromkeys(names[:j][weights > 1e-5]))
+        cause = f"cannot be told apart from {partners}" if partners else "is always zero"
+        raise InputError(
+            f"In the hazard, {names[j]} {cause}, so its coefficient cannot be estimated. Remove "
+            "it; a marker's term needs a random effect of its own, such as a random slope."
+        )
+
+
+def _typical_columns(hazard: Hazard, betas: Sequence[Array]) -> Array:
+    """A square root of the mean, over the time at risk, of the hazard design's cross products.
+
+    The markers are not known yet, so each stands in with its least-squares curve and with
+    standard normal random effects, taken one at a time at ±1.
+    """
+    basis = hazard.baseline
+    leading = basis.size + len(hazard.W)
+    roots = []
+    for m in range(len(hazard.weights)):  # node by node, to keep memory small
+        spline = replace(basis, first=basis.first[m], values=basis.values[m]).dense()
+        at_mean, about_mean = [spline.T, hazard.W], {}
+        for term in hazard.associations:
+            eta, u = term.predictor, term.modifiers[:, m % term.modifiers.shape[1]]
+            fixed = eta.offset[m] + betas[term.outcome] @ eta.X[:, m]
+            up, down = term.transform(fixed + eta.Z[:, m]), term.transform(fixed - eta.Z[:, m])
+            start = sum(map(len, at_mean))
+            at_mean.append(u * (up + down).mean(axis=0) / 2)
+            for j, spread in enumerate((up - down) / 2):
+                about_mean.setdefault((term.outcome, j), []).append((start, u * spread))
+        designs = [np.vstack(at_mean)]
+        for parts in about_mean.values():
+            designs.append(np.zeros_like(designs[0]))
+            for start, part in parts:
+                designs[-1][start : start + len(part)] = part
+        weight = np.sqrt(hazard.weights[m] / hazard.weights.sum())
+        roots.append(np.linalg.qr((designs[0] * weight).T, mode="r"))
+        for design in designs[1:]:
+            random = np.linalg.qr((design[leading:] * weight).T, mode="r")
+            roots.append(block_diag(np.zeros((0, leading)), random))
+    return np.vstack(roots)

@@ -1,0 +1,49 @@
+"""A mixed model's linear predictor at a set of points."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+# NumPy while a model is built, JAX once it runs.
+Array = Any
+
+# Marks a field that shapes the compiled program; every other field is data that it is called with.
+STATIC = {"static": True}
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class LinearPredictor:
+    """η = offset + x'β + z'b. The trailing axes index the points and broadcast together."""
+
+    X: Array  # (p, ...)
+    Z: Array  # (q, ...)
+    offset: Array  # (...)
+
+    def __call__(self, beta: Array, b: Array) -> Array:
+        return self.offset + combine(beta, self.X) + (self.Z * b).sum(axis=0)
+
+    def rebased(self, centre: Array, fixed: Array, random: Array) -> "LinearPredictor":
+        """The same η in terms of (β*, b*), where β = centre + fixed β* and b = random b*."""
+        return LinearPredictor(
+            X=np.tensordot(fixed.T, self.X, axes=1),
+            Z=np.tensordot(random.T, self.Z, axes=1),
+            offset=self.offset + np.tensordot(centre, self.X, axes=1),
+        )
+
+
+def combine(coefficients: Array, columns: Array) -> Array:
+    """Σ_j coefficients[j] columns[j]."""
+    return jax.numpy.tensordot(coefficients, columns, axes=1)
+
+
+def gather(values: Array, index: Array, axis: int = -1) -> Array:
+    """``np.take`` for indices known to be in range: checking them would double its cost."""
+    where = (slice(None),) * (axis % values.ndim) + (index,)
+    return (
+        jax.numpy.asarray(values)
+        .at[where]
+        .get(mode="promise_in_bounds", wrap_negative_indices=False)
+    )

@@ -1,0 +1,154 @@
+"""From data in the user's units to a model whose priors and geometry do not depend on units.
+
+Each design is turned into orthonormal columns and each normal outcome is measured in its own
+standard deviations. A coefficient with a prior stated in the user's units is only rescaled, so
+that the prior is exactly the one stated.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from pyjm.model.bases import normal_coefficients, orthonormal_basis
+from pyjm.model.covariance import Pairs, correlated_pairs
+from pyjm.model.hazard_priors import HazardInput, build_survival
+from pyjm.model.joint import Coefficients, Longitudinal, Model
+from pyjm.model.linear import Array, LinearPredictor
+from pyjm.model.markers import CrossProducts, Measurements
+from pyjm.model.priors import Priors
+
+
+@dataclass(frozen=True)
+class MarkerInput:
+    data: Measurements
+    beta_names: Sequence[str]
+    blocks: Sequence[int]  # the number of random effects in each bar term
+
+
+@dataclass(frozen=True)
+class _Scales:
+    """One marker's change of units."""
+
+    betas: Coefficients
+    beta_start: Array
+    random_basis: Array
+
+    def rebase(self, predictor: LinearPredictor) -> LinearPredictor:
+        return predictor.rebased(self.betas.centre, self.betas.basis, self.random_basis)
+
+
+def build_model(
+    markers: Sequence[MarkerInput], n: int, hazard: HazardInput | None, priors: Priors
+) -> Model:
+    """The model of ``n`` subjects' markers and, if there is a hazard, of their events."""
+    scales = [_marker_scales(marker, priors) for marker in markers]
+    longitudinal = _longitudinal(markers, n, scales, priors)
+    q = len(longitudinal.D_scale)
+    start = {
+        "beta": np.concatenate([scale.beta_start for scale in scales]),
+        "error_precision": np.zeros_like(longitudinal.sigma_unit),
+        "sd": np.full(q, np.log(0.5)),
+        "correlation": np.zeros(len(correlated_pairs(q, longitudinal.uncorrelated))),
+        "b": np.zeros((q, n)),
+    }
+    if hazard is None:
+        return Model(longitudinal, None, start)
+    terms = tuple(
+        replace(term, predictor=scales[term.outcome].rebase(term.predictor))
+        for term in hazard.data.associations
+    )
+    hazard = replace(hazard, data=replace(hazard.data, associations=terms))
+    survival = build_survival(hazard, [scale.beta_start for scale in scales], priors)
+    start["smoothing"] = np.full(survival.strata, np.log(100))
+    if len(survival.shapes):
+        start["precisions"] = np.zeros_like(survival.shapes)
+    start["hazard"] = np.zeros_like(survival.coefficients.mean)
+    return Model(longitudinal, survival, start)
+
+
+def _marker_scales(marker: MarkerInput, priors: Priors) -> _Scales:
+    data = marker.data
+    size = np.sqrt(len(data.y))
+    X, Z = data.predictor.X.T, data.predictor.Z.T
+    y = data.family.working_response(data.y, data.trials) - data.predictor.offset
+    mean, sd = priors.stated(marker.beta_names, priors.betas_var)
+    basis = orthonormal_basis(X / size, free=np.isnan(sd))
+    centre, fitted = np.linalg.lstsq(X @ basis, np.c_[np.full_like(y, y.mean()), y])[0].T
+    residuals = y - X @ basis @ fitted
+    y_unit, b_unit = (_spread(y), _spread(residuals)) if data.family.is_normal else (1.0, 1.0)
+    random_bases = [
+        orthonormal_basis(block / size, free=np.full(block.shape[1], priors.autoscale))
+        for block in np.split(Z, np.cumsum(marker.blocks)[:-1], axis=1)
+    ]
+    return _Scales(
+        betas=normal_coefficients(basis @ centre, basis * y_unit, mean, sd, priors.betas_var),
+        beta_start=(fitted - centre) / y_unit,
+        random_basis=block_diag(*random_bases) * b_unit,
+    )
+
+
+def _spread(values: Array) -> float:
+    return float(values.std()) or 1.0
+
+
+def _longitudinal(
+    inputs: Sequence[MarkerInput], n: int, scales: Sequence[_Scales], priors: Priors
+) -> Longitudinal:
+    markers: list[Measurements | CrossProducts] = []
+    sigma_units = []
+    for marker, scale in zip(inputs, scales, strict=True):
+        data = replace(marker.data, predictor=scale.rebase(marker.data.predictor))
+        if data.family.is_normal:
+            markers.append(products := CrossProducts.of(data, n))
+            sigma_units.append(_within_subject_sd(products, scale.beta_start))
+        else:
+            markers.append(data)
+
+    random_basis = block_diag(*(scale.random_basis for scale in scales))
+    sigma_unit = np.array(sigma_units)
+    as_written = not priors.autoscale
+    return Longitudinal(
+        markers=tuple(markers),
+        n=n,
+        uncorrelated=_uncorrelated_pairs([marker.blocks for marker in inputs]),
+        betas=Coefficients(
+            centre=np.concatenate([scale.betas.centre for scale in scales]),
+            basis=block_diag(*(scale.betas.basis for scale in scales)),
+            mean=np.concatenate([scale.betas.mean for scale in scales]),
+            precision=np.concatenate([scale.betas.precision for scale in scales]),
+        ),
+        random_basis=random_basis,
+        sigma_unit=sigma_unit,
+        sigma_shape=priors.sigma_shape,
+        sigma_rate=priors.sigma_rate / sigma_unit ** (2 * as_written),
+        D_df=priors.D_df,
+        D_scale=priors.D_scale / np.diagonal(random_basis) ** as_written,
+        D_lkj=priors.D_lkj,
+    )
+
+
+def _uncorrelated_pairs(blocks: Sequence[Sequence[int]]) -> Pairs:
+    """Effects in different bar terms of one outcome. Effects of different outcomes correlate."""
+    labels = [(k, j) for k, sizes in enumerate(blocks) for j in range(len(sizes))]
+    labels = [(k, j) for k, j in labels for _ in range(blocks[k][j])]
+    return tuple(
+        (row, column)
+        for row, (outcome, block) in enumerate(labels)
+        for column, other in enumerate(labels[:row])
+        if other[0] == outcome and other[1] != block
+    )
+
+
+def _within_subject_sd(data: CrossProducts, beta: Array) -> float:
+    """A rough σ: the scatter that is left when each subject has their own regression."""
+    residual_Z = (data.yZ - np.tensordot(beta, data.XZ, axes=1)).T
+    squares = data.yy + beta @ (data.XX @ beta - 2 * data.yX)
+    values, vectors = np.linalg.eigh(data.ZZ.T)
+    is_used = values > 1e-8 * values[:, -1:]
+    explained = np.einsum("nqj,nq->nj", vectors, residual_Z)[is_used] ** 2 / values[is_used]
+    left, df = squares - explained.sum(), data.size - is_used.sum()
+    if df < 10 or left <= 1e-10 * squares:
+        left, df = squares, data.size
+    return float(np.sqrt(max(left, 0) / df)) or 1.0

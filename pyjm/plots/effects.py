@@ -1,0 +1,75 @@
+"""Plots of estimates with their intervals."""
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
+
+from pyjm.analysis.report import number
+from pyjm.plots.style import colour, panels
+
+
+def forest(ratios: pd.DataFrame, interval: str) -> Figure:
+    """``ratios`` has a row per coefficient, and the columns hazard_ratio, lower and upper."""
+    rows = range(len(ratios))
+    with panels(1, size=(8.5, 0.42 * len(ratios) + 0.6)) as (figure, (axes,)):
+        axes.axvline(1, color="grey", linewidth=0.8, linestyle="--")
+        axes.hlines(rows, ratios["lower"], ratios["upper"], color=colour(0), linewidth=2)
+        axes.plot(ratios["hazard_ratio"], rows, "o", color=colour(0), markersize=5)
+        axes.set(xscale="log", xlabel=f"Hazard ratio per unit ({interval})")
+        axes.set_ylim(len(ratios) - 0.5, -0.5)
+        axes.set_yticks(rows, list(ratios.index), parse_math=False)
+        _plain_log_ticks(axes)
+        values = [
+            f"{number(r.hazard_ratio)} ({number(r.lower)}, {number(r.upper)})"
+            for r in ratios.itertuples()
+        ]
+        margin = axes.secondary_yaxis("right")
+        margin.set_yticks(rows, values)
+        margin.tick_params(length=0)
+        margin.spines["right"].set_visible(False)
+    return figure
+
+
+def baseline_hazard(curves: pd.DataFrame, time_label: str, interval: str) -> Figure:
+    """``curves`` has the columns stratum, time, median, lower and upper."""
+    with panels(1, size=(6.4, 3.8)) as (figure, (axes,)):
+        for j, (stratum, curve) in enumerate(curves.groupby("stratum", sort=False)):
+            _band(axes, curve, "median", str(stratum), colour(j))
+        axes.set(xlabel=time_label, ylabel="Baseline hazard")
+        axes.set_title(f"With covariates and markers at zero: median and {interval}")
+        axes.set_ylim(bottom=0)
+        if curves["stratum"].nunique() > 1:
+            axes.legend(axes.lines, list(curves["stratum"].unique()))
+    return figure
+
+
+def time_varying_effects(
+    curves: pd.DataFrame, time_label: str, as_ratio: bool, interval: str
+) -> Figure:
+    """``curves`` has the columns term, effect, time, estimate, lower and upper."""
+    terms = curves.groupby("term", sort=False)
+    with panels(terms.ngroups, size=(6.4, 3.8), per_row=2) as (figure, grid):
+        for axes, (term, effects) in zip(grid, terms, strict=True):
+            for j, (effect, curve) in enumerate(effects.groupby("effect", sort=False)):
+                _band(axes, curve, "estimate", str(effect), colour(j))
+            if len(axes.lines) > 1:
+                axes.legend()
+            label = "Hazard ratio" if as_ratio else "Log hazard ratio"
+            axes.set(title=term, xlabel=time_label, ylabel=f"{label} ({interval})")
+            axes.axhline(float(as_ratio), color="grey", linewidth=0.8, linestyle="--")
+    return figure
+
+
+def _band(axes: Axes, curve: pd.DataFrame, centre: str, label: str, shade: str) -> None:
+    axes.fill_between(curve["time"], curve["lower"], curve["upper"], color=shade, alpha=0.2, lw=0)
+    axes.plot(curve["time"], curve[centre], color=shade, linewidth=2, label=label)
+    axes.margins(x=0)
+
+
+def _plain_log_ticks(axes: Axes) -> None:
+    """0.5, 1, 2 in place of powers of ten."""
+    low, high = axes.get_xlim()
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high / low < 500 else (1,)))
+    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+    axes.xaxis.set_minor_formatter(NullFormatter())
