@@ -141,7 +141,7 @@ class Curve:
             if totals is None:
                 totals = np.zeros_like(fine)
                 tolerance = 1e-10 * self.ends.max() * np.abs(values).max(axis=(1, 2), initial=0)
-            is_done = ~(np.abs(fine - rough).T > tolerance).any(axis=1) | (depth == 39)
+            is_done = ~(tolerance < np.abs(fine - rough).T).any(axis=1) | (depth == 39)
             np.add.at(totals.T, piece[is_done], fine.T[is_done])
             if is_done.all():
                 break

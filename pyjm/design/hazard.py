@@ -19,8 +19,8 @@ from pyjm.design.modifiers import (
 from pyjm.design.terms import FORMS, Term
 from pyjm.errors import DataWarning, InputError, listing, warn
 from pyjm.model.hazard import Association, Hazard
-from pyjm.model.linear import Array, LinearPredictor
 from pyjm.model.hazard_priors import HazardInput
+from pyjm.model.linear import Array, LinearPredictor
 from pyjm.model.transforms import TRANSFORMS
 
 MAX_STRATA = 30

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.optimize import linprog
 
 from pyjm.errors import InputError, listing
+from pyjm.model.bases import dependent_column
 from pyjm.model.linear import Array
 
 _TOLERANCE = 1e-9
@@ -22,11 +23,8 @@ def require_full_rank(X: Array, names: Sequence[str], part: str) -> None:
     """Name the first column that earlier ones can reproduce, and those that do."""
     if len(X) < len(names):
         raise InputError(f"There are {len(names)} columns in {part}, but only {len(X)} rows.")
-    lengths = np.linalg.norm(X, axis=0)
-    root = np.linalg.qr(X / np.where(lengths > 0, lengths, 1), mode="r")
-    for j in np.flatnonzero(np.abs(np.diagonal(root)) < _TOLERANCE):
-        weights = np.abs(np.linalg.solve(root[:j, :j], root[:j, j]))
-        partners = [names[k] for k in np.flatnonzero(weights > 1e-6)]
+    if found := dependent_column(X, _TOLERANCE):
+        j, partners = found[0], [names[k] for k in found[1]]
         cause = "is constant" if np.ptp(X[:, j]) == 0 else f"is collinear with {listing(partners)}"
         raise InputError(
             f"In {part}, {names[j]} {cause}, so its coefficient cannot be estimated. Remove it "

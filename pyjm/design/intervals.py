@@ -3,8 +3,8 @@
 from dataclasses import dataclass, fields, replace
 
 import numpy as np
-from numpy.polynomial import legendre
 from scipy.interpolate import BSpline
+from scipy.special import roots_jacobi
 
 from pyjm.design.cohort import SAME_TIME, Cohort
 from pyjm.design.curves import moments
@@ -105,10 +105,8 @@ def quadrature(intervals: Intervals, nodes: int) -> tuple[Intervals, Array, Arra
 
 def _radau(size: int) -> tuple[Array, Array]:
     """The Gauss-Radau rule on [0, 1], from the far end down to its fixed node at 0."""
-    x = np.sort(legendre.legroots(np.r_[np.zeros(size - 1), 1, 1]))[::-1]
-    x[-1] = -1
-    w = (1 - x) / (size * legendre.legval(x, np.r_[np.zeros(size - 1), 1])) ** 2
-    return (x + 1) / 2, w / 2
+    x, w = roots_jacobi(size - 1, 0, 1)
+    return np.r_[(1 + x[::-1]) / 2, 0], np.r_[(w / (1 + x))[::-1] / 2, 1 / size**2]
 
 
 @dataclass(frozen=True)

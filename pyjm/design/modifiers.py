@@ -117,7 +117,7 @@ def _timed(
 
 def _is_tve(variable: Expr, clocks: tuple[str, ...]) -> bool:
     calls = [node for node in walk(variable) if isinstance(node, Call) and node.function == "tve"]
-    if calls and (calls != [variable] or calls[0].arguments[0] not in map(Name, clocks)):
+    if calls and (calls != [variable] or calls[0].arguments[0] not in [Name(c) for c in clocks]):
         raise InputError(
             f"In {deparse(variable)}: tve() must stand by itself, and its first argument must be "
             "the name of the event time or of the visit time."

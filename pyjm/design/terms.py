@@ -1,4 +1,4 @@
-"""The ways in which a marker can enter the hazard: ``formulas``, ``interactions``, ``trans_funs``."""
+"""The ways a marker can enter the hazard: ``formulas``, ``interactions`` and ``trans_funs``."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace

@@ -32,8 +32,8 @@ def advice(run: Run, names: Sequence[str]) -> str:
     parts = [f"The fit has not converged after {count(run.length, 'draw')} per chain."]
     if worst:
         parts.append(
-            f"Rhat must be at most {MAX_RHAT} and ESS at least {MIN_ESS}, but see {listing(worst)}. "
-            "fit.extend(draws) continues the chains."
+            f"Rhat must be at most {MAX_RHAT} and ESS at least {MIN_ESS}, but see "
+            f"{listing(worst)}. fit.extend(draws) continues the chains."
         )
     if run.divergences:
         parts.append(

@@ -200,7 +200,8 @@ class JointFit(SampledFit):
         notes = reference_lines(levels)
         if isinstance(self._arguments["event"], SurvregFit):
             notes.append(
-                "This is a relative-risk model: unlike survreg's, its coefficients are log hazard ratios."
+                "This is a relative-risk model: unlike survreg's, its coefficients are log "
+                "hazard ratios."
             )
         if len(events.strata) > 1:
             notes.append(f"A baseline hazard for each of: {'; '.join(events.strata)}")

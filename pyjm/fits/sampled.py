@@ -213,7 +213,8 @@ class SampledFit:
             table = pd.concat([betas.loc[list(o.beta_names)], sigma])
             tables[o.name] = table.set_axis([*o.fixed.names, *["sigma"] * len(sigma)])
             headings[o.name] = Section(
-                f"Longitudinal Outcome: {o.name} (family = {o.family.name}, link = {o.family.link})",
+                f"Longitudinal Outcome: {o.name} "
+                f"(family = {o.family.name}, link = {o.family.link})",
                 [f"Probability of {o.success}"] * bool(o.success and o.family.has_trials)
                 + reference_lines(o.reference_levels),
             )
@@ -249,7 +250,7 @@ class SampledFit:
         return False
 
     def _plots(self) -> dict[str, Callable[..., tuple[pd.DataFrame, Callable[[Any], Any]]]]:
-        """For each plot, a function of its options that gives the numbers and a way to draw them."""
+        """For each plot, a function from its options to the numbers and a way to draw them."""
 
         def of_chains(compute: Callable[[pd.DataFrame], pd.DataFrame], figure: str) -> Any:
             @checks_keywords

@@ -16,7 +16,7 @@ from pyjm.model.linear import Array
 
 _NUDGE = 1e-4  # of a posterior standard deviation
 _MAX_ROUNDS = 25
-_SETTLED = 0.5  # a round that moves no coordinate further than this is the last
+_SETTLED = 1.0  # in posterior SDs: a round that moves nothing further than this is the last
 _WIDEST = 2.0  # the largest standard deviation that any direction of θ is given
 
 

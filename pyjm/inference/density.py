@@ -9,6 +9,7 @@ The model supplies the part that is exactly quadratic. (H, g, C) expand the rest
 This is a change of variables, so a poor anchor costs speed and never correctness.
 """
 
+import math
 from collections.abc import Iterable
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -69,8 +70,8 @@ class Layout:
 
     def batch_shape(self, name: str) -> tuple[int, int]:
         """A nearly normal site's (q, n). A vector is a batch of one."""
-        q, n, *_ = (*self.shapes[name], 1)
-        return q, n
+        shape = self.shapes[name]
+        return shape[0], math.prod(shape[1:])
 
     def indices(self, names: Iterable[str]) -> Array:
         return np.r_[tuple(self.spans[name] for name in names)]

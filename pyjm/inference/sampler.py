@@ -98,20 +98,17 @@ def sample(model: Model, settings: Settings) -> Run:
     warmup = _WARMUP if settings.warmup is None else settings.warmup
     draws = settings.draws or max(-(-_FIRST_DRAWS // settings.chains), 100)
     with _Progress(settings.progress) as progress:
-        progress.stage("Compiling", settings.chains * (warmup + draws))
         target = anchor(model, find_device(settings.device), anchor_rng)
         chains = [start_chain(target, rng) for rng in rngs]
         tuning, discarded = first_tuning(target.layout.size), 0
         for acceptance in _ACCEPTANCE:
-            progress.stage("Warming up", settings.chains * (warmup + draws))
+            progress.stage("Warming up", settings.chains * warmup)
             tuning, chains = warm_up(target, tuning, chains, warmup, acceptance, progress.update)
             run = _continued(_empty(target, tuning, chains, discarded + warmup), draws, progress)
-            is_last = acceptance == _ACCEPTANCE[-1]
+            can_retry = acceptance != _ACCEPTANCE[-1]
             if settings.draws is None:
-                run = _until_converged(
-                    run, progress, give_up=lambda run: False if is_last else _is_ill(run)
-                )
-            if is_last or not _is_ill(run):
+                run = _until_converged(run, progress, stop_if_ill=can_retry)
+            if not (can_retry and _is_ill(run)):
                 break
             chains, discarded = run.chains, run.warmup + run.length
             warmup *= 2
@@ -131,9 +128,9 @@ def _is_ill(run: Run) -> bool:
     )
 
 
-def _until_converged(run: Run, progress: "_Progress", give_up: Callable[[Run], bool]) -> Run:
+def _until_converged(run: Run, progress: "_Progress", stop_if_ill: bool) -> Run:
     cap = _CAP // len(run.chains)
-    while not (run.diagnostics.passed.all() or give_up(run) or run.length >= cap):
+    while run.length < cap and not (run.diagnostics.passed.all() or (stop_if_ill and _is_ill(run))):
         growth = np.clip(1.1 * MIN_ESS / max(run.smallest_ess, 1), 1.4, 2.5)
         run = _continued(run, min(int(growth * run.length), cap) - run.length, progress)
     return run
@@ -170,7 +167,9 @@ class _Recorder:
     def __call__(self, result: Transition) -> None:
         point = result.point
         stats = (float(point.log_density), result.energy, result.acceptance, result.diverged)
-        self.rows.append(point.reported | dict(zip(_STATS, stats, strict=True)))
+        # Copies, since a view would keep the whole point, random effects and all.
+        reported = {name: value.copy() for name, value in point.reported.items()}
+        self.rows.append(reported | dict(zip(_STATS, stats, strict=True)))
         b = point.values[self.span].reshape(self.b_sum.shape)
         self.b_sum += b
         self.b_products += b[:, None] * b
@@ -199,11 +198,19 @@ def _continued(run: Run, draws: int, progress: "_Progress") -> Run:
 
 
 class _Progress(tqdm):
-    """A text bar, which needs no widgets in a notebook. Its total grows as more draws are needed."""
+    """A text bar, which needs no widgets in a notebook. Each stage of a fit starts it afresh."""
 
     def __init__(self, shown: bool) -> None:
-        super().__init__(disable=not shown, leave=False, mininterval=0.25, unit=" iterations")
+        layout = "{desc} {bar:30} {n_fmt}/{total_fmt} [{elapsed}<{remaining}]"
+        super().__init__(
+            desc="Compiling",
+            total=1,
+            disable=not shown,
+            leave=False,
+            mininterval=0.25,
+            bar_format=layout,
+        )
 
     def stage(self, name: str, iterations: int) -> None:
-        self.total = self.n + iterations
-        self.set_description(name)
+        self.set_description_str(name, refresh=False)
+        self.reset(iterations)

@@ -50,7 +50,7 @@ def warm_up(
             continue
         windows = [_Window(tick) for _ in chains]
         chains = advance(target, tuning, chains, length, windows, settling=index < 2)
-        rate = np.mean([window.acceptance for window in windows])
+        rate = float(np.mean([window.acceptance for window in windows]))
         tuning = replace(tuning, step_size=tuning.step_size * _step_ratio(rate, acceptance))
         if is_measured:
             measured += windows

@@ -6,6 +6,16 @@ from pyjm.model.joint import Coefficients
 from pyjm.model.linear import Array
 
 
+def dependent_column(columns: Array, tolerance: float) -> tuple[int, list[int]] | None:
+    """The first column that earlier ones can reproduce, and those that it takes."""
+    lengths = np.linalg.norm(columns, axis=0)
+    root: Array = np.linalg.qr(columns / np.where(lengths > 0, lengths, 1), mode="r")
+    for j in np.flatnonzero(np.abs(np.diagonal(root)) < tolerance).tolist():
+        weights = np.abs(np.linalg.solve(root[:j, :j], root[:j, j]))
+        return j, np.flatnonzero(weights > 1e-5).tolist()
+    return None
+
+
 def orthonormal_basis(columns: Array, free: Array) -> Array:
     """An upper-triangular T such that the columns of ``columns T`` have length one.
 

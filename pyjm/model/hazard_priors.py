@@ -11,7 +11,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from pyjm.errors import InputError, listing
-from pyjm.model.bases import normal_coefficients, orthonormal_basis
+from pyjm.model.bases import dependent_column, normal_coefficients, orthonormal_basis
 from pyjm.model.hazard import Hazard
 from pyjm.model.joint import Survival
 from pyjm.model.linear import Array
@@ -99,11 +99,8 @@ def _spline_modes(size: int) -> tuple[Array, Array]:
 
 
 def _require_distinct(columns: Array, names: Array) -> None:
-    lengths = np.linalg.norm(columns, axis=0)
-    root = np.linalg.qr(columns / np.where(lengths > 0, lengths, 1), mode="r")
-    for j in np.flatnonzero(np.abs(np.diagonal(root)) < 1e-7):
-        weights = np.abs(np.linalg.solve(root[:j, :j], root[:j, j]))
-        partners = listing(dict.fromkeys(names[:j][weights > 1e-5]))
+    if found := dependent_column(columns, 1e-7):
+        j, partners = found[0], listing(dict.fromkeys(names[found[1]]))
         cause = f"cannot be told apart from {partners}" if partners else "is always zero"
         raise InputError(
             f"In the hazard, {names[j]} {cause}, so its coefficient cannot be estimated. Remove "
@@ -122,7 +119,8 @@ def _typical_columns(hazard: Hazard, betas: Sequence[Array]) -> Array:
     roots = []
     for m in range(len(hazard.weights)):  # node by node, to keep memory small
         spline = replace(basis, first=basis.first[m], values=basis.values[m]).dense()
-        at_mean, about_mean = [spline.T, hazard.W], {}
+        at_mean = [spline.T, hazard.W]
+        about_mean: dict[tuple[int, int], list[tuple[int, Array]]] = {}
         for term in hazard.associations:
             eta, u = term.predictor, term.modifiers[:, m % term.modifiers.shape[1]]
             fixed = eta.offset[m] + betas[term.outcome] @ eta.X[:, m]

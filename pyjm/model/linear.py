@@ -34,9 +34,20 @@ class LinearPredictor:
         )
 
 
+@jax.custom_vjp
 def combine(coefficients: Array, columns: Array) -> Array:
     """Σ_j coefficients[j] columns[j]."""
     return jax.numpy.tensordot(coefficients, columns, axes=1)
+
+
+def _combine_backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
+    # Left to itself, XLA transposes the columns into a copy at every gradient.
+    coefficients, columns = saved
+    flat = columns.reshape(len(columns), cotangent.size)
+    return flat @ cotangent.ravel(), jax.numpy.tensordot(coefficients, cotangent, axes=0)
+
+
+combine.defvjp(lambda *inputs: (combine(*inputs), inputs), _combine_backward)
 
 
 def gather(values: Array, index: Array, axis: int = -1) -> Array:

@@ -1,0 +1,34 @@
+# Each target sets up what it needs in .venv, given only Python 3.11+ and make.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test test-slow lint vignettes
+
+demo: .venv/runtime
+	$(BIN)/python vignettes/demo.py
+
+test: .venv/development
+	$(BIN)/python -m pytest
+
+test-slow: .venv/development
+	$(BIN)/python -m pytest -m slow
+
+lint: .venv/development
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+vignettes: .venv/development
+	$(BIN)/python vignettes/render.py
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/runtime: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+.venv/development: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@ .venv/runtime
