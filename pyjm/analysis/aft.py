@@ -1,7 +1,7 @@
 """Accelerated failure time models by maximum likelihood: log T = x'β + σ ε, as in R's survreg."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ from scipy.optimize import minimize
 
 from pyjm.analysis.cox import clustered_variance
 from pyjm.design.events import Events
-from pyjm.errors import InputError
+from pyjm.errors import InputError, listing
 from pyjm.model.linear import Array
 
 _NARROW = 1e-5  # of an interval of log time: below this, its probability is density × width
@@ -47,13 +47,23 @@ class AftEstimates:
     log_likelihoods: tuple[float, float]  # with the intercept alone, and with the covariates
 
 
-def fit_aft(events: Events, errors: Errors) -> AftEstimates:
-    times = events.times
-    if (is_zero := times.upper == 0).any():
+def check_aft(events: Events) -> None:
+    """Refuse what a model for log time cannot fit. Its strata share the intercept."""
+    replace(events, stratum=np.zeros_like(events.stratum), strata=("",)).check_estimable()
+    if (is_zero := events.times.upper == 0).any():
         raise InputError(
             f"An event is at time 0 in {events.table.where(is_zero)}, where a model for log time "
             "has no density. Give those rows a small positive time."
         )
+    if len(empty := np.setdiff1d(events.stratum, events.stratum[events.times.has_event])):
+        raise InputError(
+            f"There are no events in the stratum {listing(events.strata[s] for s in empty)}, so "
+            "its scale cannot be estimated. Merge it with another."
+        )
+
+
+def fit_aft(events: Events, errors: Errors) -> AftEstimates:
+    times = events.times
     # Orthonormal columns of mean square one, the first of them the intercept.
     columns, root = np.linalg.qr(np.c_[np.ones(len(events.W)), events.W] / np.sqrt(len(events.W)))
     signs = np.sign(np.diagonal(root))
@@ -77,8 +87,12 @@ def fit_aft(events: Events, errors: Errors) -> AftEstimates:
             method="trust-exact",
             options={"gtol": 1e-9, "maxiter": 200},
         )
-        if not result.jac @ np.linalg.pinv(result.hess) @ result.jac < 1e-8:
-            raise InputError("The survreg likelihood has no maximum: there are too few events.")
+        is_curved = np.linalg.eigvalsh(result.hess)[0] > 1e-6  # not flat on the way to infinity
+        if not (is_curved and result.jac @ np.linalg.pinv(result.hess) @ result.jac < 1e-8):
+            raise InputError(
+                "The survreg likelihood has no maximum: the times are too few or too alike to "
+                'estimate the scale. Remove terms, or use dist="exponential".'
+            )
         return at(result.x)
 
     start = np.zeros(p + scales)
@@ -112,6 +126,8 @@ def _derivatives(
         with jax.enable_x64(True):
             results = _by_row(errors, location_scale, times.lower, times.upper)
         value, gradient, hessian = map(np.asarray, results)
+        if not np.abs(hessian).max() < 1e100:  # a step too far, which the optimiser takes back
+            return -np.inf, np.zeros((len(X), len(theta))), -np.eye(len(theta)) * 1e-100
         scores = np.einsum("na,nap->np", gradient, chain)
         return float(value.sum()), scores, np.einsum("nap,naq->pq", chain, hessian @ chain)
 

@@ -1,18 +1,22 @@
 """The Cox model with Efron's ties, and what R's ``summary.coxph`` reports of it.
 
-lifelines finds the estimate. It has no offset and no score test, and its clustered errors are
-wrong on start/stop rows, so the partial likelihood's derivatives are worked out here.
+lifelines gives the first estimate. It has no offset and no score test, its clustered errors are
+wrong on start/stop rows, and it can stop early or diverge. So the partial likelihood's derivatives
+are worked out here, and Newton's method has the last word.
 """
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from pyjm.analysis.concordance import concordance
 from pyjm.design.events import Events
+from pyjm.design.identifiability import require_full_rank
 from pyjm.errors import InputError, listing
 from pyjm.model.linear import Array
 
@@ -38,23 +42,27 @@ class _Derivatives(NamedTuple):
 
 
 def fit_cox(events: Events) -> CoxEstimates:
-    unit = events.W.std(axis=0)
-    X, event = (events.W - events.W.mean(axis=0)) / unit, events.times.is_exact
-    first, last = events.risk_sets()
+    events = events.take(np.less(*events.risk_sets()))  # the rest are at risk at no event time
+    # Only differences within a stratum matter. Orthonormal columns make units and origins moot.
+    centred = pd.DataFrame(events.W)
+    centred -= centred.groupby(events.stratum).transform("mean")
+    require_full_rank(centred.to_numpy(), events.design.names, "the rows at risk at an event time")
+    columns, root = np.linalg.qr(centred.to_numpy() / np.sqrt(len(centred)))
+    X, to_user = columns * np.sqrt(len(columns)), np.linalg.inv(root)
+    event, (first, last) = events.times.is_exact, events.risk_sets()
+    risk_sets = _RiskSets(first, last)
 
     def derivatives(beta: Array) -> _Derivatives:
-        return _efron(X, X @ beta + events.offset, first, last, event)
+        eta = pd.Series(X @ beta + events.offset)
+        eta -= eta.groupby(events.stratum).transform("max")
+        return _efron(X, eta.to_numpy(), risk_sets, last - 1, event)
 
     null = derivatives(np.zeros(X.shape[1]))
-    _require_information(null.information, events.design.names)
+    _require_information(null.information, to_user * centred.std().to_numpy()[:, None], events)
     beta = _lifelines_estimate(X, first, last, events) if X.size else np.zeros(0)
-    fitted = derivatives(beta)
-    for _ in range(100 * events.design.has_offset):  # Newton steps take in the offset
-        step = np.linalg.solve(fitted.information, fitted.score)
-        beta = beta + step / max(1, np.abs(step).sum())
-        fitted = derivatives(beta)
-        if np.abs(step).sum() < 1e-10:
-            break
+    if not derivatives(beta).log_likelihood >= null.log_likelihood:
+        beta = np.zeros_like(beta)
+    beta, fitted = _newton(derivatives, beta)
 
     cluster = events.clusters()
     covariance = np.linalg.inv(fitted.information)
@@ -70,13 +78,13 @@ def fit_cox(events: Events) -> CoxEstimates:
             null.score, clustered_variance(null.residuals, cluster)
         )
     return CoxEstimates(
-        coefficients=beta / unit,
-        covariance=covariance / np.outer(unit, unit),
-        robust_covariance=robust / np.outer(unit, unit) if is_robust else None,
+        coefficients=to_user @ beta,
+        covariance=to_user @ covariance @ to_user.T,
+        robust_covariance=to_user @ robust @ to_user.T if is_robust else None,
         log_likelihoods=(null.log_likelihood, fitted.log_likelihood),
         tests=tests,
         concordance=concordance(
-            (X * beta).sum(axis=1) + events.offset, first, last, event, cluster
+            (events.W * (to_user @ beta)).sum(axis=1) + events.offset, first, last, event, cluster
         ),
     )
 
@@ -90,56 +98,112 @@ def _chi_squared(value: Array, variance: Array) -> float:
     return float(value @ np.linalg.pinv(variance) @ value)
 
 
-def _require_information(information: Array, names: tuple[str, ...]) -> None:
+def _require_information(information: Array, to_columns: Array, events: Events) -> None:
     values, vectors = np.linalg.eigh(information)
     if len(values) and values[0] < 1e-12 * max(values[-1], 1):
+        weights = np.abs(to_columns @ vectors[:, 0])
+        names = np.array(events.design.names)[weights > 1e-3 * weights.max()]
         raise InputError(
-            f"In the event model, {listing(np.array(names)[np.abs(vectors[:, 0]) > 1e-3])} does "
-            "not vary among those at risk at any event time, so it cannot be estimated."
+            f"In the event model, {listing(names)} does not vary among those at risk at any event "
+            "time, so it cannot be estimated. Remove it from the formula."
         )
+
+
+def _newton(
+    derivatives: Callable[[Array], _Derivatives], beta: Array
+) -> tuple[Array, _Derivatives]:
+    here, share = derivatives(beta), 1.0
+    for _ in range(500):
+        step = np.linalg.lstsq(here.information, here.score)[0]
+        trial = beta + share * step / max(1.0, float(np.linalg.norm(step)))
+        there = derivatives(trial)
+        if abs(step @ here.score) < 1e-14:
+            return trial, there
+        # The slack is for rounding, which near the maximum exceeds what a step gains.
+        if there.log_likelihood >= here.log_likelihood - 1e-11 * (1 - here.log_likelihood):
+            beta, here, share = trial, there, 1.0
+        else:
+            share /= 2
+    raise InputError(
+        "The Cox model did not converge. Look for extreme values in the covariates and the offset."
+    )
 
 
 def _lifelines_estimate(X: Array, first: Array, last: Array, events: Events) -> Array:
     from lifelines import CoxPHFitter, CoxTimeVaryingFitter  # a second, which a joint fit saves
+    from lifelines.exceptions import ConvergenceError
 
-    # Orthonormal columns and numbered event times leave lifelines nothing to misread.
-    columns, root = np.linalg.qr(X)
-    rows = pd.DataFrame(columns * np.sqrt(len(X))).add_prefix("x")
-    rows = rows.assign(stop=last, event=events.times.is_exact)
-    settings = {"event_col": "event", "fit_options": {"precision": 1e-11, "r_precision": 1e-15}}
+    # Numbered event times leave lifelines nothing to misread.
+    rows = pd.DataFrame(X).add_prefix("x").assign(stop=last, event=events.times.is_exact)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about its use of pandas, and checks already made
-        if events.surv.is_start_stop:
-            fit = CoxTimeVaryingFitter().fit(rows.assign(start=first)[first < last], **settings)
-        else:
-            rows = rows.assign(stratum=events.stratum)[first < last]
-            fit = CoxPHFitter().fit(rows, "stop", strata="stratum", **settings)
-    return np.linalg.solve(root, fit.params_.to_numpy() * np.sqrt(len(X)))
+        try:
+            if events.surv.is_start_stop:
+                fit = CoxTimeVaryingFitter().fit(rows.assign(start=first), "event")
+            else:
+                rows = rows.assign(stratum=events.stratum)
+                fit = CoxPHFitter().fit(rows, "stop", "event", strata="stratum")
+        except (ConvergenceError, ZeroDivisionError, np.linalg.LinAlgError):
+            return np.zeros(X.shape[1])
+    return fit.params_.to_numpy()
 
 
-def _efron(X: Array, eta: Array, first: Array, last: Array, event: Array) -> _Derivatives:
+class _RiskSets:
+    """Sums over who is at risk when, by addition alone.
+
+    A difference of running totals would lose small risks behind large ones. So each row's span of
+    event times, first to last - 1, is cut into blocks that are nodes of a binary tree.
+    """
+
+    def __init__(self, first: Array, last: Array) -> None:
+        times, depth = int(last.max()), int(last.max()).bit_length()
+        low, high, rows, nodes = first + 2**depth, last + 2**depth, [], []
+        for _ in range(depth):
+            for edge, node in ((low, low), (high, high - 1)):
+                rows.append(np.flatnonzero((low < high) & (edge % 2 == 1)))
+                nodes.append(node[rows[-1]])
+            low, high = (low + 1) // 2, high // 2
+        ancestors = (np.arange(times) + 2**depth) >> np.arange(depth)[:, None]
+        size = 2 ** (depth + 1)
+        self._rows = _incidence(np.concatenate(rows), np.concatenate(nodes), (len(first), size))
+        self._times = _incidence(np.tile(np.arange(times), depth), ancestors.ravel(), (times, size))
+
+    def over_rows(self, values: Array) -> Array:
+        """At each event time, the total over the rows at risk."""
+        return self._times @ (self._rows.T @ values)
+
+    def over_times(self, values: Array) -> Array:
+        """For each row, the total over the event times at which it is at risk."""
+        return self._rows @ (self._times.T @ values)
+
+
+def _incidence(rows: Array, columns: Array, shape: tuple[int, int]) -> sparse.csr_array:
+    return sparse.csr_array((np.ones(len(rows)), (rows, columns)), shape=shape)
+
+
+@np.errstate(all="ignore")  # a trial step may underflow, and is then turned down
+def _efron(X: Array, eta: Array, risk_sets: _RiskSets, exit: Array, event: Array) -> _Derivatives:
     """The k-th of d events at one time is set against the risk set less k/d of those d."""
-    eta = eta - eta.mean()
-    risk, times = np.exp(eta), last.max()
+    risk, when = np.exp(eta), np.sort(exit[event])
     weighted = np.c_[risk, risk[:, None] * X]
 
     def by_time(index: Array, values: Array) -> Array:
-        return np.column_stack([np.bincount(index, column, times + 1) for column in values.T])
+        return np.column_stack([np.bincount(index, column) for column in values.T])
 
-    at_risk = (by_time(last, weighted) - by_time(first, weighted))[::-1].cumsum(axis=0)[::-1]
-    when = np.sort(last[event])
     ties = np.bincount(when)[when]
     fraction = ((np.arange(len(when)) - when.searchsorted(when)) / ties)[:, None]
-    sums = at_risk[when] - fraction * by_time(last[event], weighted[event])[when]
+    tied = by_time(exit[event], weighted[event])
+    sums = risk_sets.over_rows(weighted)[when] - fraction * tied[when]
     mean = sums[:, 1:] / sums[:, :1]
 
     # The steps of the baseline hazard that each row was exposed to, also times the mean of X.
     steps = np.c_[np.ones(len(when)), mean] / sums[:, :1]
-    cumulative = by_time(when, steps).cumsum(axis=0)
-    exposure = cumulative[last] - cumulative[first]
-    exposure[event] -= by_time(when, fraction * steps)[last[event]]
+    exposure = risk_sets.over_times(by_time(when, steps))
+    exposure[event] -= by_time(when, fraction * steps)[exit[event]]
     expected = risk[:, None] * exposure[:, :1] * X
     residuals = risk[:, None] * exposure[:, 1:] - expected
-    residuals[event] += X[event] - by_time(when, np.c_[ties, mean] / ties[:, None])[last[event], 1:]
+    residuals[event] += X[event] - by_time(when, np.c_[ties, mean] / ties[:, None])[exit[event], 1:]
     log_likelihood = float(eta[event].sum() - np.log(sums[:, 0]).sum())
+    if not np.isfinite(residuals).all():
+        log_likelihood = -np.inf
     return _Derivatives(log_likelihood, residuals, X.T @ expected - mean.T @ mean)

@@ -61,13 +61,18 @@ def join(
     drop_subjects: bool,
     late_visits: str,
 ) -> Cohort:
-    if late_visits not in LATE_VISITS:
+    if not isinstance(late_visits, str) or late_visits not in LATE_VISITS:
         raise unknown("choice of late_visits", late_visits, LATE_VISITS)
     tables = [outcome.table for outcome in outcomes]
     events = _with_ids(events, str(tables[0].id_column))
     ids, (*visited, subject, incomplete) = match_subjects(
         [*tables, events.table, events.incomplete]
     )
+    if not np.isin(subject, np.concatenate(visited)).any():
+        raise InputError(
+            f"No id is in both tables: the measurements are of {_name(ids, visited[0])}, and the "
+            f"event table has {_name(ids, subject)}. Write the ids alike in both."
+        )
     visits = [
         Visits(outcome, places, _visit_times(outcome, time_var))
         for outcome, places in zip(outcomes, visited, strict=True)
@@ -89,8 +94,9 @@ def join(
             notes.append(f"Left out on request: {who}, for whom {problem}.")
     cohort = _with_subjects(replace(cohort, notes=tuple(notes)), is_kept)
     cohort.events.check_estimable()
+    settled = _settle_late_visits(cohort, late_visits)
     _check_time_scales(cohort)
-    return _settle_late_visits(cohort, late_visits)
+    return settled
 
 
 def _name(ids: pd.Index, subjects: Array) -> str:
@@ -193,11 +199,14 @@ def _with_subjects(cohort: Cohort, is_kept: Array) -> Cohort:
 
 def _check_time_scales(cohort: Cohort) -> None:
     last_visit = max(v.time[v.outcome.is_used].max(initial=0) for v in cohort.visits)
-    if 0 < 5 * last_visit < cohort.end.max():
+    end = cohort.end.max()
+    if 0 < 5 * min(last_visit, end) < max(last_visit, end):
+        otherwise = " If they are, the markers are being extrapolated far past their data."
         warn(
             f"The last visit is at {cohort.time_var} = {last_visit:.4g}, but follow-up runs to "
-            f"{cohort.end.max():.4g}. Visit times and event times must be in the same unit. If "
-            "they are, the markers are being extrapolated far past their data.",
+            f"{end:.4g}. Visit times and event times must be in the same unit."
+            + otherwise
+            * int(last_visit < end),
             DataWarning,
         )
 

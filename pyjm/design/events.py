@@ -65,6 +65,11 @@ class Events:
             )
         if times.end.max() == 0:
             raise InputError(f"Every time in {deparse(self.surv.call)} is zero.")
+        if not (times.is_exact | (times.lower > 0)).any():
+            raise InputError(
+                f"Nobody in {deparse(self.surv.call)} is known to have been free of the event at "
+                "any time, so its rate has no finite estimate. Check how the status is coded."
+            )
         # Each stratum has its own baseline hazard, which takes the place of an intercept.
         within = self.W - pd.DataFrame(self.W).groupby(self.stratum).transform("first").to_numpy()
         part = "the event model" + " (within strata)" * (len(self.strata) > 1)
@@ -94,14 +99,12 @@ class Events:
     def risk_sets(self) -> tuple[Array, Array]:
         """Each row is at risk at the event times first to last - 1, counted stratum by stratum."""
         # Times that differ only by rounding are tied, as in R.
-        entry, lower = np.round(
-            np.divide([self.times.entry, self.times.lower], self.times.end.max()), 10
-        )
+        times, place = np.unique([self.times.entry, self.times.lower], return_inverse=True)
+        rank = np.cumsum(np.diff(times, prepend=-1) > 1e-12 * times)
+        entry, lower = rank[place].reshape(2, -1)
         # Complex numbers sort by their real part, and then by their imaginary part.
         stop = self.stratum + 1j * lower
-        start = self.stratum + 1j * (
-            np.minimum(entry, lower - 1e-11) if self.surv.is_start_stop else -1.0
-        )
+        start = self.stratum + 1j * (np.minimum(entry, lower - 0.5) * self.surv.is_start_stop)
         event_times = np.unique(stop[self.times.is_exact])
         return event_times.searchsorted(start, "right"), event_times.searchsorted(stop, "right")
 
@@ -128,6 +131,8 @@ def read_events(text: str, data: Any) -> Events:
         raise InputError(f"No row of the event table is complete: {listing(missing)} is missing.")
 
     complete = table.take(is_complete)
+    if formula.cluster:
+        match_subjects([complete])  # refuses missing ids
     with table.blamed():
         design = learn_design(formula.fixed, complete.frame, drop_intercept=True)
         W, offset = design.matrix(complete.frame), design.offset(complete.frame)
@@ -150,6 +155,8 @@ def read_events(text: str, data: Any) -> Events:
 
 def refuse_outcome_as_covariate(surv: Surv, covariates: tuple[str, ...], text: str) -> None:
     outcome = {name for expr in surv.outcome_parts for name in columns_in(expr)}
+    if surv.is_start_stop:  # as age is, in Surv(age, age + years, status)
+        outcome -= set(columns_in(surv.arguments["time"]))
     if leaks := [name for name in covariates if name in outcome]:
         raise InputError(
             f"In {text!r}: {listing(leaks)} is part of the outcome {deparse(surv.call)}, so it "

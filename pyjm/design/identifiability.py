@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from scipy.optimize import linprog
 
-from pyjm.errors import InputError, listing
+from pyjm.errors import InputError, count, listing
 from pyjm.model.bases import dependent_column
 from pyjm.model.linear import Array
 
@@ -22,7 +22,9 @@ Constraints = Callable[[Array], Array]
 def require_full_rank(X: Array, names: Sequence[str], part: str) -> None:
     """Name the first column that earlier ones can reproduce, and those that do."""
     if len(X) < len(names):
-        raise InputError(f"There are {len(names)} columns in {part}, but only {len(X)} rows.")
+        raise InputError(
+            f"There are {len(names)} columns in {part}, but only {count(len(X), 'row')}."
+        )
     if found := dependent_column(X, _TOLERANCE):
         j, partners = found[0], [names[k] for k in found[1]]
         cause = "is constant" if np.ptp(X[:, j]) == 0 else f"is collinear with {listing(partners)}"

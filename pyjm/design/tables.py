@@ -11,6 +11,7 @@ import pandas as pd
 from pyjm.errors import InputError, count, listing, unknown
 from pyjm.formula import Call, Expr, Terms, columns_in
 from pyjm.formula.syntax import walk
+from pyjm.formula.values import alphabetical
 from pyjm.model.linear import Array
 
 
@@ -26,8 +27,8 @@ class Table:
     @classmethod
     def of(cls, data: Any, title: str, id_column: str | None = None) -> "Table":
         """Copy a pandas, Polars or Arrow table, without its empty rows."""
-        if hasattr(data, "to_pandas"):
-            data = data.to_pandas()
+        if hasattr(type(data), "to_pandas"):
+            data = _to_pandas(data)
         if not isinstance(data, pd.DataFrame):
             raise InputError(
                 f"data must be a pandas or Polars DataFrame, not {type(data).__name__}."
@@ -48,6 +49,8 @@ class Table:
     def column(self, name: str) -> pd.Series:
         with self.blamed():
             if name not in self.frame.columns:
+                if name in self.original.index.names:
+                    raise InputError(f"{name!r} is in the index, not a column. Use reset_index().")
                 raise unknown("column", name, self.frame.columns)
             if not isinstance(self.frame[name], pd.Series):
                 raise InputError(f"Two columns are called {name!r}. Rename or remove one.")
@@ -55,10 +58,16 @@ class Table:
 
     def codes(self, name: str) -> Array:
         """Integers that sort as a column's values do, with -1 where it is missing or blank."""
-        column = self.column(name)
+        column = self.column(name).infer_objects()
         if pd.api.types.is_numeric_dtype(column):
             return pd.factorize(column.to_numpy(float, na_value=np.nan), sort=True)[0]
-        codes, values = pd.factorize(column)
+        try:
+            codes, values = pd.factorize(column)
+        except (TypeError, NotImplementedError):
+            raise InputError(
+                f"In {self.title}: {name!r} holds lists or other collections. Give each row one "
+                "value."
+            ) from None
         text = [str(value).strip() or None for value in values]
         return pd.factorize(np.array([*text, None], dtype=object), sort=True)[0][codes]
 
@@ -85,9 +94,10 @@ class Table:
     def where(self, is_bad: Array) -> str:
         """``3 rows of the event table (id 4, 9; at positions 3, 8, 11)``."""
         bad = self.frame[np.asarray(is_bad)].sort_index()
-        ids = ""
-        if self.id_column and bad[self.id_column].notna().all():
-            ids = f"{self.id_column} {listing(bad[self.id_column].unique())}; "
+        # An event table on its own has no known id column, but it is nearly always this one.
+        name, ids = self.id_column or "id", ""
+        if list(bad.columns).count(name) == 1 and bad[name].notna().all():
+            ids = f"{name} {listing(bad[name].astype(str).unique())}; "
         return f"{count(len(bad), 'row')} of {self.title} ({ids}iloc {listing(bad.index)})"
 
     @contextmanager
@@ -108,3 +118,14 @@ class Table:
                 f"{self.where(is_bad.any(axis=1))}. Check for the log of zero or of a negative "
                 "number, or a division by zero; correct those values or set them to missing."
             )
+
+
+def _to_pandas(data: Any) -> pd.DataFrame:
+    frame = data.to_pandas()
+    # Unlike an Enum, a Polars Categorical has no order: its levels come as they were first met.
+    for name, dtype in zip(frame.columns, getattr(data, "dtypes", ()), strict=False):
+        if type(dtype).__name__ == "Categorical":
+            frame[name] = frame[name].cat.set_categories(
+                alphabetical(frame[name].dropna().unique())
+            )
+    return frame

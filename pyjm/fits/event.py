@@ -1,7 +1,7 @@
 """``cox_fit`` and ``survreg``: classical event models, and the event part of a joint model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc, ndtr, ndtri
 
-from pyjm.analysis.aft import DISTRIBUTIONS, AftEstimates, fit_aft
+from pyjm.analysis.aft import DISTRIBUTIONS, AftEstimates, check_aft, fit_aft
 from pyjm.analysis.cox import CoxEstimates, fit_cox
 from pyjm.analysis.posterior import tail_probabilities
 from pyjm.analysis.report import Report, Section, number, p_value, reference_lines
@@ -67,7 +67,7 @@ def survreg(formula: str, data: Any, dist: str = "weibull") -> "SurvregFit":
         raise InputError(f"In {formula!r}: survreg needs its intercept.")
     if events.formula.strata and not DISTRIBUTIONS[dist].has_scale:
         raise InputError(f"strata() gives each stratum a scale, but the {dist} model has none.")
-    replace(events, stratum=np.zeros_like(events.stratum), strata=("",)).check_estimable()
+    check_aft(events)
     return SurvregFit(events, dist)
 
 
@@ -249,7 +249,7 @@ class SurvregFit(EventFit):
         estimate, error = fit.parameters, _errors(covariance.to_numpy())
         columns = {"Value": estimate, "Std. Error": error}
         if fit.robust_covariance is not None:
-            columns["(Naive SE)"] = _errors(fit.covariance)
+            columns = {"Value": estimate, "Std. Err": error, "(Naive SE)": _errors(fit.covariance)}
         null, fitted = fit.log_likelihoods
         scales = ", ".join(f"{scale:.4g}" for scale in np.exp(estimate[p:])) or "1 (fixed)"
         return EventSummary(

@@ -17,6 +17,7 @@ _FROM_R = {
     **dict.fromkeys(["n_iter", "n.iter", "iter"], "draws"),
     **dict.fromkeys(["n_burnin", "n.burnin", "n_adapt", "n.adapt", "burnin"], "warmup"),
     "functional_forms": "formulas",
+    **dict.fromkeys(["conf.int", "conf_int"], "level"),
     "verbose": "progress",
     "GK_k": "quadrature_nodes",
 }
