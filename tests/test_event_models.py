@@ -85,6 +85,11 @@ def test_a_vanishing_interval_is_an_observed_event(dist, width, pbc2_id):
     assert_agrees(narrow.vcov(), exact.vcov())
 
 
+def test_two_clusters_give_no_wald_test_of_two_coefficients(pbc2_id):
+    summary = cox_fit(EVENT + " + cluster(sex)", pbc2_id).summary()
+    assert "Wald test = nan on 2 df, p = nan" in str(summary)
+
+
 def test_a_risk_set_by_hand():
     # The likelihood r / (2r + 1) × 1 / (r + 1) is highest at r² = 1/2.
     data = pd.DataFrame({"t": [1, 2, 3], "x": [1, 0, 1]})

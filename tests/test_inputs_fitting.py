@@ -166,6 +166,7 @@ class TestTables:
             (lambda t: t.to_dict(), "DataFrame, not dict"),
             (lambda t: "pbc2.csv", "DataFrame, not str"),
             (lambda t: t[:0], "no rows"),
+            (lambda t: pd.DataFrame({"id;age": ["1;58"]}), "one column only, 'id;age'.*sep="),
             (lambda t: t.drop(columns="age"), "Unknown column 'age'"),
             (lambda t: t.set_index("age"), "'age' is in the index.*reset_index"),
             (lambda t: pd.concat([t, t.age], axis=1), "Two columns are called 'age'"),

@@ -95,7 +95,9 @@ def clustered_variance(scores: Array, cluster: Array) -> Array:
 
 
 def _chi_squared(value: Array, variance: Array) -> float:
-    return float(value @ np.linalg.pinv(variance) @ value)
+    if len(value) and np.linalg.cond(variance) > 1e12:  # too few clusters for so many columns
+        return np.nan
+    return float(value @ np.linalg.solve(variance, value))
 
 
 def _require_information(information: Array, to_columns: Array, events: Events) -> None:

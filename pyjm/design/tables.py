@@ -51,6 +51,11 @@ class Table:
             if name not in self.frame.columns:
                 if name in self.original.index.names:
                     raise InputError(f"{name!r} is in the index, not a column. Use reset_index().")
+                if len(self.frame.columns) == 1:
+                    raise InputError(
+                        f"There is one column only, {self.frame.columns[0]!r}. Was the file read "
+                        "with the right sep= and skiprows=?"
+                    )
                 raise unknown("column", name, self.frame.columns)
             if not isinstance(self.frame[name], pd.Series):
                 raise InputError(f"Two columns are called {name!r}. Rename or remove one.")
