@@ -20,6 +20,8 @@ from pyjm.design.identifiability import require_full_rank
 from pyjm.errors import InputError, listing
 from pyjm.model.linear import Array
 
+_LIFELINES_ROWS = 3000  # past this it takes seconds, and Newton's method starts from zero
+
 
 @dataclass(frozen=True)
 class CoxEstimates:
@@ -59,7 +61,9 @@ def fit_cox(events: Events) -> CoxEstimates:
 
     null = derivatives(np.zeros(X.shape[1]))
     _require_information(null.information, to_user * centred.std().to_numpy()[:, None], events)
-    beta = _lifelines_estimate(X, first, last, events) if X.size else np.zeros(0)
+    beta = np.zeros(X.shape[1])
+    if X.size and len(X) <= _LIFELINES_ROWS:
+        beta = _lifelines_estimate(X, first, last, events)
     if not derivatives(beta).log_likelihood >= null.log_likelihood:
         beta = np.zeros_like(beta)
     beta, fitted = _newton(derivatives, beta)

@@ -10,7 +10,7 @@ from pyjm.analysis.posterior import band, by_chain
 from pyjm.design.intervals import Baseline
 from pyjm.model.linear import Array
 
-_POINTS = 200
+POINTS = 200
 _LAGS = 30
 
 
@@ -20,7 +20,7 @@ def densities(draws: pd.DataFrame) -> pd.DataFrame:
 
     curves = []
     for name, chains in zip(draws.columns, by_chain(draws).transpose(2, 0, 1), strict=True):
-        grid = np.linspace(chains.min(), chains.max(), _POINTS)
+        grid = np.linspace(chains.min(), chains.max(), POINTS)
         for chain, values in enumerate(chains):
             height = gaussian_kde(values)(grid) if np.ptp(values) else np.nan
             curves.append({"parameter": name, "chain": chain, "value": grid, "density": height})
@@ -46,8 +46,8 @@ def baseline_hazards(
     """h₀(t) over each stratum's follow-up, from (draws, size) spline coefficients."""
     curves = []
     for s, (name, (first, last)) in enumerate(zip(strata, baseline.ranges, strict=True)):
-        times = np.linspace(first, last, _POINTS)
-        hazard = np.exp(coefficients @ baseline.basis(times, np.full(_POINTS, s)).dense().T)
+        times = np.linspace(first, last, POINTS)
+        hazard = np.exp(coefficients @ baseline.basis(times, np.full(POINTS, s)).dense().T)
         curves.append(pd.DataFrame({"stratum": name, "time": times}).join(band(hazard, level)))
     return pd.concat(curves, ignore_index=True)
 

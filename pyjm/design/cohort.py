@@ -205,8 +205,7 @@ def _check_time_scales(cohort: Cohort) -> None:
         warn(
             f"The last visit is at {cohort.time_var} = {last_visit:.4g}, but follow-up runs to "
             f"{end:.4g}. Visit times and event times must be in the same unit."
-            + otherwise
-            * int(last_visit < end),
+            + (otherwise if last_visit < end else ""),
             DataWarning,
         )
 

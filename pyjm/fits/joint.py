@@ -1,8 +1,7 @@
 """``mv_joint_model_bayes``: the joint model of the markers and a time to an event."""
 
 import copy
-from collections.abc import Callable, Mapping
-from numbers import Real
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -15,12 +14,12 @@ from pyjm.analysis.summary import Summary
 from pyjm.design.cohort import Cohort, join
 from pyjm.design.hazard import HazardDesign, design_hazard
 from pyjm.design.terms import read_terms
-from pyjm.errors import InputError, check_switch, check_whole_number, listing, unknown
+from pyjm.errors import InputError, check_switch, check_whole_number, listing
+from pyjm.fits import figures
 from pyjm.fits.event import EventFit, SurvregFit
 from pyjm.fits.keywords import checks_keywords
 from pyjm.fits.mixed import MixedFit
 from pyjm.fits.sampled import SampledFit
-from pyjm.formula import deparse
 from pyjm.inference.sampler import Settings
 from pyjm.model.priors import Priors
 from pyjm.model.standardise import build_model
@@ -118,6 +117,8 @@ def _check_parts(mixed: Any, event: Any) -> None:
 
 class JointFit(SampledFit):
     """The result of ``mv_joint_model_bayes``."""
+
+    _plots = (*figures.OF_CHAINS, *figures.OF_HAZARD)
 
     def __init__(
         self,
@@ -223,82 +224,3 @@ class JointFit(SampledFit):
     @property
     def _has_tve(self) -> bool:
         return bool(self._hazard.time_varying)
-
-    # Plots
-
-    def _plots(self) -> dict[str, Callable[..., tuple[pd.DataFrame, Callable[[Any], Any]]]]:
-        return super()._plots() | {
-            "baseline_hazard": self._baseline_hazard,
-            "forest": self._forest,
-            "tv_effect": self._tv_effect,
-        }
-
-    @property
-    def _time_label(self) -> str:
-        return f"Time ({deparse(self._cohort.events.surv.exit_time)})"
-
-    @checks_keywords
-    def _baseline_hazard(self, level: float = 0.95) -> Any:
-        spline = self.draws("bs_gammas").to_numpy()
-        values = curves.baseline_hazards(
-            self._hazard.baseline, self._cohort.events.strata, spline, level
-        )
-        return values, lambda plots: plots.effects.baseline_hazard(
-            values, self._time_label, _interval(level)
-        )
-
-    @checks_keywords
-    def _forest(self, level: float = 0.95) -> Any:
-        names = self._hazard.alpha_names
-        in_curves = [names[j] for _, columns in self._hazard.time_varying for j in columns]
-        draws = self._posterior.select(["gammas", "alphas"]).drop(columns=in_curves)
-        if draws.empty:
-            raise InputError("This fit has no constant hazard ratio to plot.")
-        values = curves.hazard_ratios(draws, level)
-        return values, lambda plots: plots.effects.forest(values, _interval(level))
-
-    @checks_keywords
-    def _tv_effect(
-        self,
-        scale: str = "log",
-        constant: "JointFit | None" = None,
-        cut_time: float | None = None,
-        level: float = 0.95,
-    ) -> Any:
-        if not self._has_tve:
-            raise InputError(
-                "This fit has no time-varying effect. Add one with interactions=, as in "
-                '{"y_value": "~ 0 + tve(time, df = 8)"}.'
-            )
-        as_ratio = {"log": False, "loghr": False, "hr": True}.get(str(scale).lower())
-        if as_ratio is None:
-            raise unknown("scale", scale, ("log", "hr"))
-        first, last = self._cohort.events.times.entry.min(), self._cohort.end.max()
-        if cut_time is not None and not (isinstance(cut_time, Real) and cut_time > first):
-            raise InputError(f"cut_time must be a time after {first:g}, not {cut_time!r}.")
-        times = np.linspace(first, min(last, cut_time or last), 200)
-
-        parts, alphas = [], self.draws("alphas").to_numpy()
-        for effect, columns in self._hazard.time_varying:
-            effects = {"time-varying": alphas[:, columns] @ effect.basis(times).T}
-            if constant is not None:
-                effects["constant"] = _constant_effect(constant, effect.name).repeat(
-                    len(times), axis=1
-                )
-            for label, draws in effects.items():
-                curve = curves.effect_curve(times, draws, level, as_ratio)
-                parts.append(curve.assign(term=effect.name, effect=label))
-        values = pd.concat(parts, ignore_index=True)
-        return values, lambda plots: plots.effects.time_varying_effects(
-            values, self._time_label, as_ratio, _interval(level)
-        )
-
-
-def _constant_effect(fit: Any, name: str) -> np.ndarray:
-    if not isinstance(fit, JointFit) or name not in fit._hazard.alpha_names:
-        raise InputError(f"constant must be a joint fit in which {name} has a constant effect.")
-    return fit.draws("alphas")[[name]].to_numpy()
-
-
-def _interval(level: float) -> str:
-    return f"{percent(level)} credible interval"

@@ -1,6 +1,7 @@
 """What every sampled fit can do, with or without an event."""
 
 import copy
+import inspect
 import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
@@ -9,24 +10,23 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from pyjm.analysis import curves
 from pyjm.analysis.posterior import Posterior, covariance_table, estimates
 from pyjm.analysis.report import Section, reference_lines
 from pyjm.analysis.summary import Summary
 from pyjm.design.outcomes import Outcome
-from pyjm.errors import ConvergenceWarning, InputError, check_whole_number, unknown, warn
-from pyjm.fits import convergence
+from pyjm.errors import ConvergenceWarning, check_whole_number, unknown, warn
+from pyjm.fits import convergence, figures
 from pyjm.fits.keywords import check_keywords, checks_keywords
 from pyjm.inference import sampler
 from pyjm.inference.sampler import Run, Settings
 from pyjm.model.joint import REPORTED, Model
 from pyjm.model.priors import Priors
 
-_MAX_PANELS = 60
-
 
 class SampledFit:
     """A posterior, its summaries and its plots. No method changes a fit."""
+
+    _plots: tuple[Callable[..., figures.Plot], ...] = figures.OF_CHAINS
 
     def __init__(
         self,
@@ -134,16 +134,12 @@ class SampledFit:
             ``"tv_effect"``, which take ``level``. The last also takes ``scale`` (``"log"`` or
             ``"hr"``), ``cut_time``, and ``constant``: a fit with a constant effect to lay over it.
         """
-        plots = self._plots()
+        plots = {plot.__name__: plot for plot in self._plots}
         if not isinstance(which, str) or which not in plots:
             raise unknown("plot", which, plots)
-        values, draw = plots[which](**options)
-        if return_values:
-            return values
-        import pyjm.plots.chains  # Matplotlib is slow to import
-        import pyjm.plots.effects
-
-        return draw(pyjm.plots)
+        check_keywords(options, list(inspect.signature(plots[which]).parameters)[1:])
+        values, draw = plots[which](self, **options)
+        return values if return_values else draw(values)
 
     # What a subclass builds on
 
@@ -248,37 +244,6 @@ class SampledFit:
     @property
     def _has_tve(self) -> bool:
         return False
-
-    def _plots(self) -> dict[str, Callable[..., tuple[pd.DataFrame, Callable[[Any], Any]]]]:
-        """For each plot, a function from its options to the numbers and a way to draw them."""
-
-        def of_chains(compute: Callable[[pd.DataFrame], pd.DataFrame], figure: str) -> Any:
-            @checks_keywords
-            def plot(parameters: str | Sequence[str] | None = None) -> Any:
-                values = compute(self._chosen(parameters))
-                return values, lambda plots: getattr(plots.chains, figure)(values)
-
-            return plot
-
-        return {
-            "trace": of_chains(lambda draws: draws, "trace"),
-            "density": of_chains(curves.densities, "density"),
-            "autocorr": of_chains(curves.autocorrelations, "autocorrelation"),
-        }
-
-    def _chosen(self, parameters: str | Sequence[str] | None) -> pd.DataFrame:
-        if parameters is None:
-            draws = self._reported()
-            draws = draws if draws.shape[1] <= _MAX_PANELS else self._reported(REPORTED[:-1])
-        else:
-            wanted = parameters if isinstance(parameters, list | tuple) else [parameters]
-            draws = self._posterior.select(map(str, wanted))
-        if not 0 < draws.shape[1] <= _MAX_PANELS:
-            raise InputError(
-                f"That would be {draws.shape[1]} panels, and a plot has from 1 to {_MAX_PANELS}. "
-                "Name blocks or parameters with parameters=."
-            )
-        return draws.loc[:, ~draws.columns.duplicated()]
 
 
 def _count_line(name: str, counts: Sequence[int]) -> str:

@@ -4,6 +4,7 @@ import datetime
 import decimal
 import numbers
 import re
+import unicodedata
 from collections import defaultdict
 
 import numpy as np
@@ -75,7 +76,7 @@ def _read_objects(column: pd.Series, name: str, trust_text: bool) -> Value:
         return np.array([*items, np.nan], dtype=np.float64)[codes]
     if strange := [item for item in others if not isinstance(item, str | np.bool_)]:
         raise _unreadable(name, f"values of type {type(strange[0]).__name__}")
-    labels = [label_of(item).strip() for item in items]
+    labels = [unicodedata.normalize("NFC", label_of(item).strip()) for item in items]
     factor = labelled(codes, labels, alphabetical(filter(None, labels)))
     if not trust_text:
         _refuse_dates(factor, name)

@@ -13,6 +13,7 @@ from pyjm.inference.density import Expansion, Frame, Layout, Point
 from pyjm.inference.target import Target
 from pyjm.model.joint import Model
 from pyjm.model.linear import Array
+from pyjm.model.transforms import OUTSIDE_DOMAIN
 
 _NUDGE = 1e-4  # of a posterior standard deviation
 _MAX_ROUNDS = 25
@@ -22,10 +23,13 @@ _WIDEST = 2.0  # the largest standard deviation that any direction of θ is give
 
 def anchor(model: Model, device: jax.Device, rng: np.random.Generator) -> Target:
     """The model's posterior, in coordinates that make it close to N(0, I)."""
-    target = Target(model, _first_frame(model), device)
+    target = Target(model.without_domain(), _first_frame(model), device)
     layout = target.layout
     if not np.isfinite(target.at(np.zeros(layout.size)).log_density):
-        raise InputError("The model's density is not finite where the search starts.")
+        raise InputError(
+            "The model's density overflows at the starting values. Look for an offset, a count "
+            "or a term in trans_funs that is extremely large."
+        )
     # At z = 0 alone, α could grow without bound by making use of effects that have no noise.
     noise = rng.standard_normal(layout.size - layout.shared.stop)
     shared = np.zeros(layout.shared.stop)
@@ -37,7 +41,17 @@ def anchor(model: Model, device: jax.Device, rng: np.random.Generator) -> Target
             target = _expand_shared(target, mode, noise)
             if round_ > 0 and moved < _SETTLED:
                 break
-        return _expand_random_effects(target, shared)
+        frame = _expand_random_effects(target, shared).frame
+    target = Target(model, frame, device)
+    _check_domain(target, rng)
+    return target
+
+
+def _check_domain(target: Target, rng: np.random.Generator) -> None:
+    """A term may be ≤ 0 in the posterior's far tail, which the chains then never enter."""
+    draws = [target.at(rng.standard_normal(target.layout.size)) for _ in range(10)]
+    if sum(point.is_outside_domain for point in draws) > 2:
+        raise InputError(OUTSIDE_DOMAIN)
 
 
 def _first_frame(model: Model) -> Frame:

@@ -50,6 +50,11 @@ class Point(NamedTuple):
     scores: dict[str, Array]  # the gradient of what each expansion stands in for
     reported: dict[str, Array]  # the model's deterministic sites
 
+    @property
+    def is_outside_domain(self) -> bool:
+        """The density is zero here by definition, and not through an overflow."""
+        return bool(self.log_density == -np.inf and np.isfinite(self.gradient).all())
+
 
 class Layout:
     """Where each site lies in a position."""

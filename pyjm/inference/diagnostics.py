@@ -29,8 +29,8 @@ class Diagnostics(NamedTuple):
 def diagnose(draws: Array) -> Diagnostics:
     halves = _halves(draws)
     bulk = _normal_scores(halves)
-    folded = _normal_scores(np.abs(halves - np.median(halves, axis=(0, 1))))
-    low, high = np.quantile(draws, [0.05, 0.95], axis=(0, 1))
+    folded = _normal_scores(np.abs(halves - np.median(np.vstack(halves), axis=0)))
+    low, high = np.quantile(np.vstack(draws), [0.05, 0.95], axis=0)
     return Diagnostics(
         rhat=np.maximum(_rhat(bulk), _rhat(folded)),
         ess_bulk=_ess(bulk),

@@ -8,7 +8,7 @@ import copy
 import os
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 
 import numpy as np
@@ -61,8 +61,9 @@ def transition(target: Target, tuning: Tuning, chain: Chain, caution: float) -> 
 
     energy = float(np.square(momentum).sum() / 2 - point.log_density)
     error = float(np.square(end_momentum).sum() / 2 - end.log_density) - energy
-    diverged = not (np.isfinite(error) and error < _DIVERGENT)
-    acceptance = 0.0 if diverged else np.exp(-max(error, 0))
+    is_sound = np.isfinite(error) and error < _DIVERGENT
+    acceptance = np.exp(-max(error, 0)) if is_sound else 0.0
+    diverged = not (is_sound or end.is_outside_domain)
     if rng.uniform() < acceptance:
         return Transition(end, acceptance, diverged, energy + error)
     return Transition(point, acceptance, diverged, energy)
@@ -96,6 +97,9 @@ def advance(
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         try:
-            return list(pool.map(run, chains, observers))
+            runs = [pool.submit(run, *pair) for pair in zip(chains, observers, strict=True)]
+            while wait(runs, timeout=0.2).not_done:
+                pass  # on Windows, Ctrl-C is not heard during a wait with no timeout
+            return [finished.result() for finished in runs]
         finally:
             interrupted.set()  # so that Ctrl-C need not wait for the chains

@@ -16,6 +16,7 @@ from pyjm.model.hazard import Hazard
 from pyjm.model.joint import Survival
 from pyjm.model.linear import Array
 from pyjm.model.priors import Priors
+from pyjm.model.transforms import OUTSIDE_DOMAIN
 
 
 @dataclass(frozen=True)
@@ -124,6 +125,8 @@ def _typical_columns(hazard: Hazard, betas: Sequence[Array]) -> Array:
         for term in hazard.associations:
             eta, u = term.predictor, term.modifiers[:, m % term.modifiers.shape[1]]
             fixed = eta.offset[m] + betas[term.outcome] @ eta.X[:, m]
+            if term.transform.needs_positive and np.median(fixed) <= 0:
+                raise InputError(OUTSIDE_DOMAIN)
             up, down = term.transform(fixed + eta.Z[:, m]), term.transform(fixed - eta.Z[:, m])
             start = sum(map(len, at_mean))
             at_mean.append(u * (up + down).mean(axis=0) / 2)

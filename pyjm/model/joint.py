@@ -4,7 +4,7 @@ The sampled sites are on a standardised scale (see ``standardise``). The determi
 what a fit reports, in the user's units.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import jax
 import jax.numpy as jnp
@@ -115,7 +115,7 @@ class Survival:
     # The gamma priors of the other hyperparameters: those of shrinkage and of tve().
     shapes: Array
     rates: Array
-    # The log density added where a term is undefined. Only a search for the mode changes it.
+    # The log density added where a term is undefined.
     undefined: Array = -np.inf
 
     def sample_hyperparameters(self) -> Array:
@@ -169,6 +169,10 @@ class Model:
             etas = hazard.term_values(betas, b)
             numpyro.factor("event", hazard.log_densities(coefficients, etas, longitudinal.n))
             numpyro.factor("domain", jnp.where(hazard.is_defined(etas), 0.0, survival.undefined))
+
+    def without_domain(self) -> "Model":
+        """The model with a finite density where a term is undefined, for a search to cross."""
+        return replace(self, survival=self.survival and replace(self.survival, undefined=0.0))
 
     @property
     def nearly_normal(self) -> dict[str, tuple[str, ...]]:

@@ -5,6 +5,12 @@ from dataclasses import dataclass
 
 from pyjm.model.linear import Array
 
+OUTSIDE_DOMAIN = (
+    "trans_funs takes the log or the square root of a term that is zero or negative for some "
+    "subjects while they are at risk. Transform the marker in its formula instead, as in "
+    "log(y) ~ ..., or choose a function that is defined everywhere."
+)
+
 
 @dataclass(frozen=True)
 class Transform:

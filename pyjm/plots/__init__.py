@@ -1,1 +1,1 @@
-"""Tables in, figures out. This is the only package that imports Matplotlib."""
+"""Tables in, figures out. Only this package imports Matplotlib, and only once it draws."""

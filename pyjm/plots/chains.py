@@ -1,13 +1,18 @@
 """Plots for judging chains: a panel per parameter and a line per chain."""
 
+from __future__ import annotations
+
 import textwrap
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from pyjm.plots.style import colour, panels
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 
 def trace(draws: pd.DataFrame) -> Figure:

@@ -1,12 +1,17 @@
 """Plots of estimates with their intervals."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from pyjm.analysis.report import number
 from pyjm.plots.style import colour, panels
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 
 def forest(ratios: pd.DataFrame, interval: str) -> Figure:
@@ -69,6 +74,8 @@ def _band(axes: Axes, curve: pd.DataFrame, centre: str, label: str, shade: str) 
 
 def _plain_log_ticks(axes: Axes) -> None:
     """0.5, 1, 2 in place of powers of ten."""
+    from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
+
     low, high = axes.get_xlim()
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high / low < 500 else (1,)))
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))

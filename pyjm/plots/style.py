@@ -1,11 +1,14 @@
 """The look that all figures share."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
-import matplotlib.pyplot as plt
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 # Okabe and Ito's colours, which readers with colour blindness can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#F0E442")
@@ -29,6 +32,8 @@ def panels(
     count: int, size: tuple[float, float], per_row: int = 3
 ) -> Iterator[tuple[Figure, list[Axes]]]:
     """A new figure with ``count`` panels, each of the given size in inches."""
+    import matplotlib.pyplot as plt  # slow to import
+
     columns = min(count, per_row)
     rows = -(-count // columns)
     with plt.rc_context(_SETTINGS):  # type: ignore[arg-type]

@@ -1,0 +1,245 @@
+"""The whitening, the diagnostics and the chains."""
+
+import _thread
+import os
+import subprocess
+import sys
+import threading
+import time
+import warnings
+from dataclasses import replace
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+import simulation
+from comparing import assert_same_posterior, estimates_from_numpyro, reported
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from jax.test_util import check_grads
+from numpyro.infer import MCMC, NUTS, init_to_value
+from numpyro.infer.util import potential_energy
+
+import pyjm
+from pyjm.inference import diagnostics, sampler, target
+from pyjm.inference.conditional import unwhiten
+from pyjm.inference.warmup import start_chain
+
+
+@pytest.mark.parametrize(("q", "n"), [(1, 3), (4, 5), (9, 1)])
+def test_unwhitening_equals_lapack_and_has_the_right_gradient(q, n):
+    rng = np.random.default_rng(q)
+    A, r, z = rng.normal(size=(q, q, n)), rng.normal(size=(q, n)), rng.normal(size=(q, n))
+
+    def precision(A):
+        return (A[:, None] * A).sum(axis=2) + np.eye(q)[..., None]
+
+    with jax.enable_x64(True):
+        function = jax.jit(lambda A, r, z: unwhiten(precision(A), r, z))
+        x, log_jacobian = map(np.asarray, function(A, r, z))
+        check_grads(function, (A, r, z), order=1, modes=["rev"], eps=1e-6)
+    P = precision(A).T
+    L = np.linalg.cholesky(P)
+    expected = np.linalg.solve(P, r.T[..., None]) + np.linalg.solve(L.mT, z.T[..., None])
+    np.testing.assert_allclose(x, expected[..., 0].T, rtol=1e-10)
+    assert log_jacobian == pytest.approx(-np.linalg.slogdet(L)[1].sum())
+
+
+def test_the_whitened_density_is_the_models_times_the_jacobian():
+    visits, events = simulation.cohort(25)
+    mixed = pyjm.mvglmer(
+        ["y ~ time + (time | id)", "count ~ (1 | id)"], visits, ["gaussian", "poisson"]
+    )
+    cox = pyjm.cox_fit("Surv(stop, event) ~ age", events)
+    with pytest.warns(pyjm.ConvergenceWarning):
+        fit = pyjm.mv_joint_model_bayes(mixed, cox, "time", draws=4, warmup=0, progress=False)
+    whitened = fit._run.target
+    layout, gaps = whitened.layout, []
+    for position in np.random.default_rng(0).normal(0, 0.5, (3, layout.size)):
+        point, nudges = whitened.at(position), 1e-5 * np.eye(layout.size)
+        up, down = ([whitened.at(position + s * nudge) for nudge in nudges] for s in (1, -1))
+        jacobian = np.array([a.values - b.values for a, b in zip(up, down, strict=True)]) / 2e-5
+        slopes = [(a.log_density - b.log_density) / 2e-5 for a, b in zip(up, down, strict=True)]
+        np.testing.assert_allclose(point.gradient, slopes, rtol=1e-5, atol=1e-6)
+        values = {
+            n: point.values[span].reshape(layout.shapes[n]) for n, span in layout.spans.items()
+        }
+        with jax.enable_x64(True):
+            plain = -float(potential_energy(fit.numpyro_model, (), {}, values))
+        gaps.append(point.log_density - plain - np.linalg.slogdet(jacobian)[1])
+    assert np.ptp(gaps) < 1e-6
+
+
+def run_nuts(fit, draws):
+    start = {"hazard": fit._model.start["hazard"], "beta": fit._model.start["beta"]}
+    kernel = NUTS(
+        fit.numpyro_model, init_strategy=init_to_value(values=start), target_accept_prob=0.9
+    )
+    with jax.enable_x64(True):
+        nuts = MCMC(
+            kernel,
+            num_warmup=700,
+            num_samples=draws,
+            num_chains=2,
+            chain_method="sequential",
+            progress_bar=False,
+        )
+        nuts.run(jax.random.key(1))
+        return jax.tree.map(np.asarray, nuts.get_samples(group_by_chain=True))
+
+
+@pytest.mark.slow
+def test_plain_nuts_agrees_on_the_two_marker_model(fit2):
+    # NUTS cannot follow the smoothing parameter down its funnel, so the prior is made to hold it.
+    fit = fit2.update(
+        priors={"baseline_shape": 100, "baseline_hyper_shape": 100, "baseline_hyper_rate": 100},
+        draws=2500,
+    )
+    ours = reported(fit)
+    assert_same_posterior(ours, estimates_from_numpyro(run_nuts(fit, 4000), ours))
+
+
+@settings(derandomize=True, deadline=None, max_examples=30)
+@given(st.integers(1, 4), st.integers(40, 300), st.floats(-0.8, 0.95), st.booleans())
+def test_diagnostics_equal_arvizs(chains, length, correlation, has_ties):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        import arviz
+    draws = np.random.default_rng(length).normal(size=(chains + 1, length))
+    for t in range(1, length):
+        draws[:, t] += correlation * draws[:, t - 1]
+    draws = np.round(draws, 1) if has_ties else draws
+    found = [
+        *diagnostics.diagnose(draws[..., None]),
+        diagnostics.monte_carlo_error(draws[..., None]),
+    ]
+    expected = [
+        arviz.rhat(draws),
+        arviz.ess(draws, method="bulk"),
+        # ArviZ's own quantile can round to just under a tied value, and so leave the ties out.
+        min(arviz.ess(1.0 * (draws <= q), method="mean") for q in np.quantile(draws, [0.05, 0.95])),
+        arviz.mcse(draws, method="mean"),
+    ]
+    np.testing.assert_allclose(np.ravel(found), np.ravel(expected), rtol=1e-8)
+
+
+def short(fit, **changes):
+    with pytest.warns(pyjm.ConvergenceWarning):
+        return fit.update(**{"draws": 30, "warmup": 30} | changes)
+
+
+def test_the_seed_decides_the_draws(fit1):
+    first = short(fit1).draws("alphas")
+    pd.testing.assert_frame_equal(first, short(fit1).draws("alphas"), check_exact=True)
+    assert not np.isin(short(fit1, seed=2).draws("alphas"), first).any()
+    assert first.groupby("chain").mean().nunique().item() == 4
+
+
+def test_extending_continues_the_chains_and_changes_nothing(fit1):
+    fit = short(fit1)
+    with pytest.warns(pyjm.ConvergenceWarning):
+        longer, again = fit.extend(20), fit.extend(20)
+    at_once = short(fit1, draws=50)
+    assert len(fit.draws("D")) == 120
+    pd.testing.assert_frame_equal(longer.draws("D"), at_once.draws("D"), check_exact=True)
+    pd.testing.assert_frame_equal(longer.draws("D"), again.draws("D"), check_exact=True)
+    pd.testing.assert_frame_equal(longer.ranef(), at_once.ranef())
+    assert not longer.converged
+    assert longer.extend(600).converged
+
+
+def test_a_short_run_warns_and_names_parameters(fit1):
+    with pytest.warns(pyjm.ConvergenceWarning, match=r"\(Rhat .*, ESS \d+\).*extend") as caught:
+        fit = fit1.update(draws=20, chains=2)
+    assert caught[0].filename == __file__
+    assert "converged: NO" in str(fit.summary())
+
+
+def test_sampling_goes_on_until_the_rule_is_met_or_the_cap(fit1, monkeypatch):
+    monkeypatch.setattr(sampler, "_FIRST_DRAWS", 100)
+    fit = fit1.update(chains=2)
+    table = reported(fit)
+    assert len(fit.draws("D")) > 400
+    assert table.Rhat.max() <= 1.01
+    assert table[["ESS_bulk", "ESS_tail"]].min(axis=None) >= 400
+    monkeypatch.setattr(sampler, "_CAP", 260)
+    with pytest.warns(pyjm.ConvergenceWarning):
+        assert len(fit.update().draws("D")) == 260
+
+
+def test_divergences_are_counted_and_never_pass(fit1):
+    tuning = replace(fit1._run.tuning, step_size=5.0, duration=40.0)
+    run = sampler.extend(replace(fit1._run, tuning=tuning), 4, progress=False)
+    assert run.divergences == 16
+    assert run.diagnostics.passed.all()
+    assert not run.converged
+
+
+def test_chains_start_more_widely_than_the_posterior(fit1):
+    rng = np.random.default_rng(0)
+    starts = [start_chain(fit1._run.target, rng).point.reported for _ in range(200)]
+    for block in ("gammas", "alphas", "betas", "sigmas", "D"):
+        assert (
+            np.std([start[block] for start in starts], axis=0) > 1.5 * fit1.draws(block).std()
+        ).all()
+
+
+def test_a_model_of_the_same_shape_compiles_nothing(fit1, pbc2):
+    before = target._leapfrog._cache_size()
+    other = pyjm.mvglmer("albumin ~ year + (year | id)", pbc2)
+    short(fit1, mixed=other, priors={"D_lkj": 3}, seed=5)
+    assert target._leapfrog._cache_size() == before
+
+
+def test_the_users_precision_is_left_alone(fit1):
+    assert jax.numpy.ones(1).dtype == np.float32
+    assert fit1.draws("betas").dtypes.eq(np.float64).all()
+
+
+def test_an_interrupt_stops_the_chains(fit1):
+    threads = threading.active_count()
+    threading.Timer(0.5, _thread.interrupt_main).start()
+    with pytest.raises(KeyboardInterrupt):
+        fit1.extend(20_000)  # which would take about a minute
+    time.sleep(0.2)
+    assert threading.active_count() <= threads + 1  # tqdm keeps one to watch its bars
+
+
+def test_progress_is_shown_only_on_request(fit1, capsys):
+    short(fit1)
+    assert capsys.readouterr() == ("", "")
+    short(fit1, progress=True)
+    assert "Sampling" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("device", ["cpu", "gpu"])
+def test_a_device_is_used_or_refused(fit1, device):
+    if device in ("cpu", jax.default_backend()):
+        assert f"on the {device.upper()}" in str(short(fit1, device=device).summary())
+    else:
+        with pytest.raises(pyjm.InputError, match="JAX sees no such device"):
+            fit1.update(device=device)
+
+
+ON_CORES = """
+import hashlib, os, sys
+os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: int(sys.argv[1])])
+import pyjm, simulation
+visits, events = simulation.cohort(int(sys.argv[2]))
+mixed = pyjm.mvglmer(["y ~ time + (time | id)", "yes ~ (1 | id)"], visits, ["gaussian", "binomial"])
+cox = pyjm.cox_fit("Surv(stop, event) ~ treated + age", events)
+fit = pyjm.mv_joint_model_bayes(mixed, cox, "time", draws=10, warmup=10, progress=False)
+print(hashlib.sha256(fit.draws("alphas").to_numpy().tobytes()).hexdigest())
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs Linux")
+@pytest.mark.parametrize("subjects", [300, 5000])
+def test_the_draws_do_not_depend_on_the_number_of_cores(subjects):
+    def digest(cores):
+        command = [sys.executable, "-W", "ignore", "-c", ON_CORES, str(cores), str(subjects)]
+        return subprocess.check_output(command, cwd=os.path.dirname(__file__))
+
+    assert digest(1) == digest(64)
