@@ -103,5 +103,5 @@ def test_the_data_have_the_published_counts():
     assert list(subjects.drug.cat.categories) == ["placebo", "D-penicil"]
     assert list(subjects.id) == list(range(1, 313))
     assert (subjects.year == 0).all()
-    with pytest.raises(pyjm.InputError, match="Did you mean 'pbc2.id'"):
+    with pytest.raises(pyjm.InputError, match=r"Did you mean 'pbc2\.id'"):
         pyjm.load_data("pbc2_id")

@@ -1,5 +1,7 @@
 """Association terms and the layout of follow-up, without sampling."""
 
+from itertools import pairwise
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -159,7 +161,7 @@ def test_splitting_follow_up_into_rows_changes_nothing(mixed1, cuts):
     events, edges = pyjm.load_data("pbc2.id"), [0, *sorted(cuts), np.inf]
     rows = pd.concat(
         events[events.years > start].assign(start=start, stop=events.years.clip(upper=stop))
-        for start, stop in zip(edges, edges[1:], strict=False)
+        for start, stop in pairwise(edges)
     )
     rows["event"] = rows.status2 * (rows.stop == rows.years)
     whole = pyjm.cox_fit("Surv(years, status2) ~ age + strata(sex)", events)

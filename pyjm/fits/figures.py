@@ -111,7 +111,8 @@ def _chosen(fit: "SampledFit", parameters: Parameters) -> pd.DataFrame:
 
 
 def _labels(fit: "JointFit", level: float) -> dict[str, Any]:
+    time = deparse(fit._cohort.events.surv.exit_time)
     return {
-        "time_label": f"Time ({deparse(fit._cohort.events.surv.exit_time)})",
+        "time_label": time if "time" in time.lower() else f"Time ({time})",
         "interval": f"{percent(level)} credible interval",
     }

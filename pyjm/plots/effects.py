@@ -74,9 +74,10 @@ def _band(axes: Axes, curve: pd.DataFrame, centre: str, label: str, shade: str) 
 
 def _plain_log_ticks(axes: Axes) -> None:
     """0.5, 1, 2 in place of powers of ten."""
-    from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
+    from matplotlib.ticker import AutoLocator, LogLocator, NullFormatter, StrMethodFormatter
 
     low, high = axes.get_xlim()
-    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high / low < 500 else (1,)))
+    subs = (1, 1.5, 2, 3, 5, 7) if high / low < 30 else (1, 3) if high / low < 1e4 else (1,)
+    axes.xaxis.set_major_locator(AutoLocator() if high / low < 3 else LogLocator(subs=subs))
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
     axes.xaxis.set_minor_formatter(NullFormatter())
