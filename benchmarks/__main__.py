@@ -42,10 +42,12 @@ def write_data(source, folder):
         table.to_csv(path, index=False)
 
 
-def timed(*command):
+def timed(*command, **environment):
     """Wall seconds and peak gigabytes of a process."""
     start = time.perf_counter()
-    process = subprocess.Popen(map(str, command), cwd=ROOT, stdout=subprocess.DEVNULL)
+    process = subprocess.Popen(
+        map(str, command), cwd=ROOT, env=os.environ | environment, stdout=subprocess.DEVNULL
+    )
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"{command} failed")
@@ -62,7 +64,9 @@ def time_pyjm(name, folder):
 
 def time_peer(name, folder):
     script = ROOT / "benchmarks" / "jmbayes2.R"
-    seconds, _ = timed("Rscript", script, name, folder, CASES[name].peer_iterations)
+    # Its two chains would fight a threaded BLAS for the cores, and run several times slower.
+    threads = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+    seconds, _ = timed("Rscript", script, name, folder, CASES[name].peer_iterations, **threads)
     sampling, columns, version = (folder / "jmbayes2.txt").read_text().split()
     draws = np.stack(
         [np.fromfile(folder / f"chain{c}.bin").reshape(-1, int(columns)) for c in (1, 2)]
