@@ -11,7 +11,8 @@ normal <- function(fixed, random) {
                     control = lmeControl(opt = "optim")))
 }
 binary <- function(fixed, random) {
-  do.call(mixed_model, list(fixed, random, quote(visits), quote(binomial())))
+  do.call(mixed_model, list(fixed, random = random, data = quote(visits),
+                            family = quote(binomial())))
 }
 bilirubin <- function() normal(log(serBilir) ~ year, ~ year | id)
 spiders <- function() binary(spiders ~ year, ~ 1 | id)
