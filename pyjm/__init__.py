@@ -1,10 +1,16 @@
 """Bayesian joint models of repeated measurements and an event."""
 
 from pyjm.datasets import load_data
+from pyjm.design.layouts import crisk_setup, multi_state_rows
 from pyjm.errors import ConvergenceWarning, DataWarning, InputError
+from pyjm.fits.comparison import compare_jm
 from pyjm.fits.event import CoxFit, SurvregFit, cox_fit, survreg
 from pyjm.fits.joint import JointFit, mv_joint_model_bayes
+from pyjm.fits.loading import load_fit
 from pyjm.fits.mixed import MixedFit, mvglmer
+from pyjm.fits.prediction import expected_event_time, survfit_jm
+from pyjm.fits.scoring import auc_jm, calibration_jm, cindex_jm, prederr_jm, roc_jm
+from pyjm.fits.validation import cross_validate
 
 __version__ = "0.1.0"
 
@@ -16,10 +22,22 @@ __all__ = [
     "JointFit",
     "MixedFit",
     "SurvregFit",
+    "auc_jm",
+    "calibration_jm",
+    "cindex_jm",
+    "compare_jm",
     "cox_fit",
+    "crisk_setup",
+    "cross_validate",
+    "expected_event_time",
     "load_data",
+    "load_fit",
+    "multi_state_rows",
     "mv_joint_model_bayes",
     "mvglmer",
+    "prederr_jm",
+    "roc_jm",
+    "survfit_jm",
     "survreg",
 ]
 
@@ -27,6 +45,13 @@ _FROM_R = {
     "mvJointModelBayes": "mv_joint_model_bayes",
     "jointModelBayes": "mv_joint_model_bayes",
     "jm": "mv_joint_model_bayes",
+    "survfitJM": "survfit_jm",
+    **dict.fromkeys(["aucJM", "tvAUC"], "auc_jm"),
+    **dict.fromkeys(["rocJM", "tvROC"], "roc_jm"),
+    **dict.fromkeys(["prederrJM", "tvBrier"], "prederr_jm"),
+    "dynCJM": "cindex_jm",
+    "calibration_plot": "calibration_jm",
+    "msprep": "multi_state_rows",
     "coxph": "cox_fit",
     "lme": "mvglmer",
     "lmer": "mvglmer",

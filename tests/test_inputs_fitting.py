@@ -199,7 +199,7 @@ class TestSubjects:
         visits = pbc2.astype({"id": types[0]})
         fit = joint(visits, pbc2_id.astype({"id": types[1]}))
         assert_same_model(fit, joint(pbc2, pbc2_id))
-        assert list(fit._ids) == list(visits.id.unique())
+        assert list(fit._data.ids) == list(visits.id.unique())
 
     def test_cluster_names_the_id(self, pbc2, pbc2_id):
         subjects = pbc2_id.rename(columns={"id": "patient"})
@@ -234,7 +234,7 @@ class TestSubjects:
             joint(pbc2, spoil(pbc2_id))
         fit = joint(pbc2, spoil(pbc2_id), drop_subjects=True)
         assert_same_model(fit, joint(pbc2[pbc2.id != 5], pbc2_id[pbc2_id.id != 5]))
-        assert "Left out on request: 1 subject (id 5)" in fit._cohort.notes[0]
+        assert "Left out on request: 1 subject, for whom" in fit._data.cohort.notes[0]
 
     def test_the_long_table_as_the_event_table(self, pbc2):
         with refused(r"more than one row for 285 subjects \(id 1, 2, 3", "one row per subject"):
@@ -247,9 +247,9 @@ class TestSubjects:
     def test_gaps_in_a_marker_keep_the_subject(self, pbc2, pbc2_id):
         marker = "log(serChol) ~ year + (year | id)"
         fit = joint(pbc2, pbc2_id, marker)
-        assert fit._outcomes[0].missing_responses == 821
-        assert "Subjects with no measurement: 8" in fit._descriptives()
-        assert len(fit._ids) == 312
+        assert fit._record.markers[0].missing_responses == 821
+        assert "Subjects with no measurement: 8" in fit._record.descriptives
+        assert len(fit._data.ids) == 312
         assert_same_model(fit, joint(pbc2.dropna(subset="serChol"), pbc2_id, marker))
 
     def test_a_subject_with_no_visit_takes_covariates_from_the_event_table(self, pbc2, pbc2_id):
@@ -278,8 +278,8 @@ class TestTimes:
             joint(late, pbc2_id)
         assert_same_model(joint(late, pbc2_id, late_visits="drop"), joint(pbc2, pbc2_id))
         kept = joint(late, pbc2_id, late_visits="keep")
-        assert kept._outcomes[0].is_used.sum() == 1946
-        assert "Kept on request: 1 measurement" in kept._cohort.notes[0]
+        assert kept._record.markers[0].is_used.sum() == 1946
+        assert "Kept on request: 1 measurement" in kept._data.cohort.notes[0]
 
     @pytest.mark.parametrize(
         ("time", "event"),
@@ -292,7 +292,7 @@ class TestTimes:
     def test_a_visit_up_to_the_end_of_follow_up(self, time, event, pbc2, pbc2_id):
         visits = pd.concat([pbc2, pbc2[:1].assign(year=time)])
         fit = joint(visits, pbc2_id, event=event, fitter=survreg)
-        assert fit._outcomes[0].is_used.sum() == 1946
+        assert fit._record.markers[0].is_used.sum() == 1946
         assert_finite(fit)
 
     def test_times_on_different_scales(self, pbc2, pbc2_id):
@@ -340,7 +340,7 @@ class TestTimes:
 
     def test_a_covariate_that_changes_is_carried_forward(self, pbc2, pbc2_id):
         fit = joint(pbc2, pbc2_id, "log(serBilir) ~ year + albumin + age + (1 | id)")
-        assert list(fit._hazard.carried_forward) == ["albumin"]
+        assert list(fit._record.hazard.carried_forward) == ["albumin"]
         assert_finite(fit)
 
     def test_units_leave_the_sampled_model_alone(self, pbc2, pbc2_id):

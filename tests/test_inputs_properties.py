@@ -32,7 +32,9 @@ START_STOP = "Surv(start, start + length, event) ~ a + b + strata(s)"
 @given(st.permutations(range(len(VISITS))))
 def test_row_order_does_not_matter_even_with_tied_visits(order):
     formula = "albumin ~ year + log(serBilir) + (1 | id)"
-    clean, messy = (mvglmer(formula, t)._outcomes[0] for t in (VISITS, VISITS.iloc[list(order)]))
+    clean, messy = (
+        mvglmer(formula, t)._record.markers[0] for t in (VISITS, VISITS.iloc[list(order)])
+    )
     assert_array_equal(messy.y, clean.y)
     assert_array_equal(messy.predictor(messy.table.frame).X, clean.predictor(clean.table.frame).X)
 

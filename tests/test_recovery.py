@@ -118,7 +118,7 @@ def test_days_give_the_same_fit_as_years(fit2, pbc2, pbc2_id):
     options = {"formulas": {"log(serBilir)": ["value", "slope"], "spiders": "area"}}
     years = fit2.update(**options)
     days = fit2.update(
-        mixed=fit2._arguments["mixed"].update(data=pbc2.assign(year=pbc2.year * 365)),
+        mixed=fit2._data.inputs["mixed"].update(data=pbc2.assign(year=pbc2.year * 365)),
         event=pyjm.cox_fit('Surv(years * 365, status != "alive") ~ drug + age', pbc2_id),
         **options,
     )

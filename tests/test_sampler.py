@@ -170,7 +170,7 @@ def test_sampling_goes_on_until_the_rule_is_met_or_the_cap(fit1, monkeypatch):
 
 def test_divergences_are_counted_and_never_pass(fit1):
     tuning = replace(fit1._run.tuning, step_size=5.0, duration=40.0)
-    run = sampler.extend(replace(fit1._run, tuning=tuning), 4, progress=False)
+    run = sampler.extend(replace(fit1._run, tuning=tuning), fit1._model, fit1._record.settings, 4)
     assert run.divergences == 16
     assert run.diagnostics.passed.all()
     assert not run.converged

@@ -35,7 +35,7 @@ def test_hand_written_and_derived_terms_give_the_same_model(mixed2, cox):
     derived = joint(mixed2, cox, formulas={B: ["value", "slope"], "spiders": "area"})
     by_hand = joint(mixed2, cox, formulas={B: ["value", SLOPE], "spiders": AREA})
     assert_same_model(derived, by_hand)
-    assert derived._hazard.alpha_names == by_hand._hazard.alpha_names
+    assert derived._record.hazard.alpha_names == by_hand._record.hazard.alpha_names
 
 
 @pytest.mark.parametrize(
@@ -50,8 +50,8 @@ def test_hand_written_and_derived_terms_give_the_same_model(mixed2, cox):
 )
 def test_slopes_and_areas_equal_scipys_derivatives_and_integrals(pbc2, cox, pbc2_id, curve):
     mixed = pyjm.mvglmer(f"{B} ~ {curve} + (ns(year, 2) | id)", pbc2)
-    hazard = joint(mixed, cox, formulas={B: ["slope", "area"]})._hazard.arrays
-    outcome = mixed._outcomes[0]
+    hazard = joint(mixed, cox, formulas={B: ["slope", "area"]})._record.hazard.arrays
+    outcome = mixed._record.markers[0]
     longest = pbc2_id.years.argmax()  # whose last node is past every knot
     for i, node in [(0, 0), (2, 7), (longest, -1)]:
         time = pbc2_id.years[i] * (1 - _radau(15)[0][node])
@@ -76,7 +76,7 @@ def test_terms_at_time_zero(pbc2, pbc2_id):
     mixed = pyjm.mvglmer(f"{B} ~ year + I(year^2) + (year | id)", pbc2)
     cox = pyjm.cox_fit("Surv(years, status2) ~ 1", pbc2_id)
     fit = joint(mixed, cox, formulas={B: ["slope", "area", "area(average = TRUE)"]})
-    found = [term.predictor.X[:, -1, 9] for term in fit._hazard.arrays.associations]
+    found = [term.predictor.X[:, -1, 9] for term in fit._record.hazard.arrays.associations]
     np.testing.assert_allclose(found, [[0, 1, 0], [0, 0, 0], [1, 0, 0]], atol=1e-9)
 
 
@@ -97,12 +97,12 @@ def test_terms_at_time_zero(pbc2, pbc2_id):
     ],
 )
 def test_names(mixed2, cox, options, names):
-    assert joint(mixed2, cox, **options)._hazard.alpha_names == names
+    assert joint(mixed2, cox, **options)._record.hazard.alpha_names == names
 
 
 def test_a_curve_for_each_column_that_multiplies_tve(mixed1, cox):
     fit = joint(mixed1, cox, interactions={B: "~ sex + tve(years, 3) + drug:tve(years, 3)"})
-    curves = {effect.name: list(columns) for effect, columns in fit._hazard.time_varying}
+    curves = {effect.name: list(columns) for effect, columns in fit._record.hazard.time_varying}
     assert curves == {f"{B}_value": [1, 2, 3, 4, 5], f"{B}_value:drugD-penicil": [6, 7, 8, 9, 10]}
 
 

@@ -2,8 +2,7 @@
 
 ``risk`` is each subject's predicted probability of the cause by the horizon. Censoring is taken to
 be independent of the event and of the risks. Intervals come from influence functions, which allow
-for the estimated censoring weights and take the risks as fixed. They draw no random numbers, so
-every ``seed`` gives the same answer.
+for the estimated censoring weights and take the risks as fixed.
 """
 
 from dataclasses import dataclass
@@ -117,7 +116,7 @@ class Window:
         return self.censoring.weights(self.t_horiz)
 
 
-def auc(window: Window, risk: Array, level: float = 0.95, seed: int = 1) -> Score:
+def auc(window: Window, risk: Array, level: float = 0.95) -> Score:
     """The cumulative/dynamic AUC: P(riskᵢ > riskⱼ | i a case, j a control). Ties count half."""
     rank = _ranks(_checked(risk, len(window.time)))
     pairs = _disjoint_pairs(window, "AUC")
@@ -130,7 +129,7 @@ def auc(window: Window, risk: Array, level: float = 0.95, seed: int = 1) -> Scor
     return _score("AUC", window, estimate, influence, pairs, level)
 
 
-def roc(window: Window, risk: Array, level: float = 0.95, seed: int = 1) -> Roc:
+def roc(window: Window, risk: Array, level: float = 0.95) -> Roc:
     """The weighted sensitivity, specificity and predictive values of each rule risk ≥ threshold.
 
     Of thresholds that are equally good, the highest is best. At the lowest nobody is negative, and
@@ -159,16 +158,14 @@ def roc(window: Window, risk: Array, level: float = 0.95, seed: int = 1) -> Roc:
     return Roc(**vars(area), table=table, best=table.iloc[rows].set_axis(["Youden", "F1"]))
 
 
-def brier(window: Window, risk: Array, level: float = 0.95, seed: int = 1) -> Score:
+def brier(window: Window, risk: Array, level: float = 0.95) -> Score:
     """The Brier score: Σᵢ wᵢ (caseᵢ − riskᵢ)² / n."""
     loss = (window.is_case - _checked(risk, len(window.time))) ** 2
     estimate, influence = window.censoring.mean(loss, window.t_horiz)
     return _score("Brier score", window, estimate, influence, (~window.is_censored).sum(), level)
 
 
-def integrated_brier(
-    window: Window, horizons: Array, risks: Array, level: float = 0.95, seed: int = 1
-) -> Score:
+def integrated_brier(window: Window, horizons: Array, risks: Array, level: float = 0.95) -> Score:
     """The Brier score averaged over the window, by the trapezoid rule from 0 at t_start.
 
     ``risks`` has a column for each of ``horizons``, which increase up to t_horiz.
@@ -193,7 +190,7 @@ def integrated_brier(
     return _score("Integrated Brier score", window, estimate, influence, known, level)
 
 
-def concordance_index(window: Window, risk: Array, level: float = 0.95, seed: int = 1) -> Score:
+def concordance_index(window: Window, risk: Array, level: float = 0.95) -> Score:
     """Uno's concordance up to the horizon; under competing risks, Wolbers's. Ties count half.
 
     A case i is compared with each j who outlasts it, with weight wᵢ², and with each j who had a

@@ -48,11 +48,11 @@ def fit_cox(events: Events) -> CoxEstimates:
     # Only differences within a stratum matter. Orthonormal columns make units and origins moot.
     centred = pd.DataFrame(events.W)
     centred -= centred.groupby(events.stratum).transform("mean")
-    require_full_rank(centred.to_numpy(), events.design.names, "the rows at risk at an event time")
+    require_full_rank(centred.to_numpy(), events.names, "the rows at risk at an event time")
     columns, root = np.linalg.qr(centred.to_numpy() / np.sqrt(len(centred)))
     X, to_user = columns * np.sqrt(len(columns)), np.linalg.inv(root)
     event, (first, last) = events.times.is_exact, events.risk_sets()
-    risk_sets = _RiskSets(first, last)
+    risk_sets = RiskSets(first, last)
 
     def derivatives(beta: Array) -> _Derivatives:
         eta = pd.Series(X @ beta + events.offset)
@@ -108,7 +108,7 @@ def _require_information(information: Array, to_columns: Array, events: Events) 
     values, vectors = np.linalg.eigh(information)
     if len(values) and values[0] < 1e-12 * max(values[-1], 1):
         weights = np.abs(to_columns @ vectors[:, 0])
-        names = np.array(events.design.names)[weights > 1e-3 * weights.max()]
+        names = np.array(events.names)[weights > 1e-3 * weights.max()]
         raise InputError(
             f"In the event model, {listing(names)} does not vary among those at risk at any event "
             "time, so it cannot be estimated. Remove it from the formula."
@@ -154,7 +154,7 @@ def _lifelines_estimate(X: Array, first: Array, last: Array, events: Events) -> 
     return fit.params_.to_numpy()
 
 
-class _RiskSets:
+class RiskSets:
     """Sums over who is at risk when, by addition alone.
 
     A difference of running totals would lose small risks behind large ones. So each row's span of
@@ -188,7 +188,7 @@ def _incidence(rows: Array, columns: Array, shape: tuple[int, int]) -> sparse.cs
 
 
 @np.errstate(all="ignore")  # a trial step may underflow, and is then turned down
-def _efron(X: Array, eta: Array, risk_sets: _RiskSets, exit: Array, event: Array) -> _Derivatives:
+def _efron(X: Array, eta: Array, risk_sets: RiskSets, exit: Array, event: Array) -> _Derivatives:
     """The k-th of d events at one time is set against the risk set less k/d of those d."""
     risk, when = np.exp(eta), np.sort(exit[event])
     weighted = np.c_[risk, risk[:, None] * X]

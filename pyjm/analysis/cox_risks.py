@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pyjm.analysis.cox import _RiskSets
+from pyjm.analysis.cox import RiskSets
 from pyjm.errors import InputError, listing
 from pyjm.model.linear import Array
 
@@ -82,7 +82,7 @@ def _efron_baseline(entry: Array, stop: Array, event: Array, eta: Array) -> _Bas
         return _Baseline(times, times, 0.0)
     risk = _hazard_ratio(eta - eta.max())
     first, last = (times.searchsorted(edge, side="right") for edge in (entry, stop))
-    at_risk, tied = _RiskSets(first, last).over_rows(risk), np.bincount(when, risk[event])
+    at_risk, tied = RiskSets(first, last).over_rows(risk), np.bincount(when, risk[event])
     when = np.sort(when)
     fraction = (np.arange(len(when)) - when.searchsorted(when)) / ties[when]
     steps = np.bincount(when, 1 / (at_risk[when] - fraction * tied[when]))

@@ -7,7 +7,7 @@ import pandas as pd
 from numpyro.diagnostics import autocorrelation
 
 from pyjm.analysis.posterior import band, by_chain
-from pyjm.design.intervals import Baseline
+from pyjm.design.baselines import Baseline
 from pyjm.model.linear import Array
 
 POINTS = 200
@@ -41,15 +41,39 @@ def hazard_ratios(draws: pd.DataFrame, level: float) -> pd.DataFrame:
 
 
 def baseline_hazards(
-    baseline: Baseline, strata: Sequence[str], coefficients: Array, level: float
+    baseline: Baseline,
+    strata: Sequence[str],
+    coefficients: Array,
+    level: float,
+    times: Array = None,
 ) -> pd.DataFrame:
-    """h₀(t) over each stratum's follow-up, from (draws, size) spline coefficients."""
+    """h₀(t) from (draws, size) coefficients, by default over each stratum's follow-up."""
     curves = []
-    for s, (name, (first, last)) in enumerate(zip(strata, baseline.ranges, strict=True)):
-        times = np.linspace(first, last, POINTS)
-        hazard = np.exp(coefficients @ baseline.basis(times, np.full(POINTS, s)).dense().T)
-        curves.append(pd.DataFrame({"stratum": name, "time": times}).join(band(hazard, level)))
+    for s, (name, knots) in enumerate(zip(strata, baseline.knots, strict=True)):
+        grid = np.linspace(knots[0], knots[-1], POINTS) if times is None else times
+        if times is None and baseline.kind.root > 1:
+            grid = grid[1:]  # it may be infinite at 0
+        hazard = np.exp(coefficients @ baseline.basis(grid, s).dense().T)
+        curves.append(pd.DataFrame({"stratum": name, "time": grid}).join(band(hazard, level)))
     return pd.concat(curves, ignore_index=True)
+
+
+def kaplan_meier(entry: Array, time: Array, event: Array, at: Array) -> Array:
+    """The product-limit estimate of survival, for subjects who are at risk from their entry."""
+    when, events = np.unique(time[event], return_counts=True)
+    at_risk = np.sort(np.where(entry > 0, entry, -1)).searchsorted(when) - np.sort(
+        time
+    ).searchsorted(when)
+    return np.r_[1, np.cumprod(1 - events / np.maximum(at_risk, events))][
+        when.searchsorted(at, "right")
+    ]
+
+
+def against_replicates(x: Array, observed: Array, replicates: Array, level: float) -> pd.DataFrame:
+    """A statistic of the data at each x, beside its spread over (replicates, x) values."""
+    return pd.DataFrame({"x": x, "observed": observed}).join(
+        band(replicates, level).drop(columns="mean")
+    )
 
 
 def effect_curve(times: Array, values: Array, level: float, as_ratio: bool) -> pd.DataFrame:

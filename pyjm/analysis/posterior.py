@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -38,6 +39,23 @@ class Posterior:
                 self.frame(name) if name in self.names else self.frame(block_of[name])[[name]]
             )
         return pd.concat(parts, axis=1)
+
+    def to_arviz(self, stats: Mapping[str, Array]) -> Any:
+        import arviz
+
+        blocks = [block for block, names in self.names.items() if names]
+        groups = {
+            "posterior": {block: self.values[block].copy() for block in blocks},
+            "sample_stats": {name: values.copy() for name, values in stats.items()},
+        }
+        labels = {
+            "coords": {f"{block}_name": list(self.names[block]) for block in blocks},
+            "dims": {block: [f"{block}_name"] for block in blocks},
+        }
+        # Each major version misreads the other's call.
+        if arviz.__version__.startswith("0."):
+            return arviz.from_dict(**groups, **labels)
+        return arviz.from_dict(groups, **labels)
 
 
 def by_chain(draws: pd.DataFrame) -> Array:

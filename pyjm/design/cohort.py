@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
@@ -10,13 +11,12 @@ from pyjm.design.events import Events
 from pyjm.design.outcomes import Outcome
 from pyjm.design.subjects import match_subjects
 from pyjm.design.tables import Table
+from pyjm.design.transitions import SAME_TIME, Process, learn_process
 from pyjm.errors import DataWarning, InputError, count, listing, unknown, warn
 from pyjm.formula import Factor, read_column
 from pyjm.model.linear import Array
 
 LATE_VISITS = ("error", "drop", "keep")
-# Times this close, as a share of the longest follow-up, differ only by how they were saved.
-SAME_TIME = 1e-7
 
 
 @dataclass(frozen=True)
@@ -36,22 +36,39 @@ class Cohort:
     ids: pd.Index
     time_var: str
     visits: tuple[Visits, ...]
-    events: Events  # sorted by subject, and then by time
+    events: Events  # sorted by subject, transition and time
     subject: Array  # of each row of events
-    notes: tuple[str, ...]  # what was left out or kept on request
+    transition: Array
+    process: Process
+    notes: tuple[str, ...] = ()  # what was left out or kept on request
 
-    @property
+    @cached_property
     def end(self) -> Array:
         """The end of each subject's follow-up."""
-        return self.events.times.end[self.is_last_row]
+        return np.maximum.reduceat(self.events.times.end, self._first_rows)
+
+    @cached_property
+    def entry(self) -> Array:
+        return np.minimum.reduceat(self.events.times.entry, self._first_rows)
 
     @property
-    def is_last_row(self) -> Array:
-        return np.diff(self.subject, append=len(self.ids)) > 0
+    def _first_rows(self) -> Array:
+        return self.subject.searchsorted(np.arange(len(self.ids)))
+
+    def lasting_until(self, time: float) -> "Cohort":
+        """As if everyone were followed to this time, for the markers' sake."""
+        times = self.events.times
+        return replace(
+            self,
+            events=replace(
+                self.events,
+                times=replace(times, upper=times.upper.clip(time), lower=times.lower.clip(time)),
+            ),
+        )
 
     def name(self, subjects: Array) -> str:
         """``2 subjects (id 4, 9)``."""
-        return _name(self.ids, subjects)
+        return name_subjects(self.ids, subjects)
 
 
 def join(
@@ -60,51 +77,59 @@ def join(
     time_var: str,
     drop_subjects: bool,
     late_visits: str,
+    recurrent: str | None,
 ) -> Cohort:
     if not isinstance(late_visits, str) or late_visits not in LATE_VISITS:
         raise unknown("choice of late_visits", late_visits, LATE_VISITS)
     tables = [outcome.table for outcome in outcomes]
-    events = _with_ids(events, str(tables[0].id_column))
+    events = with_ids(events, str(tables[0].id_column))
     ids, (*visited, subject, incomplete) = match_subjects(
         [*tables, events.table, events.incomplete]
     )
     if not np.isin(subject, np.concatenate(visited)).any():
         raise InputError(
-            f"No id is in both tables: the measurements are of {_name(ids, visited[0])}, and the "
-            f"event table has {_name(ids, subject)}. Write the ids alike in both."
+            f"No id is in both tables: the measurements are of {name_subjects(ids, visited[0])}, "
+            "and the "
+            f"event table has {name_subjects(ids, subject)}. Write the ids alike in both."
         )
     visits = [
-        Visits(outcome, places, _visit_times(outcome, time_var))
+        Visits(outcome, places, visit_times(outcome, time_var))
         for outcome, places in zip(outcomes, visited, strict=True)
     ]
-    order = np.lexsort([events.times.entry, subject])
-    cohort = Cohort(ids, time_var, tuple(visits), events.take(order), subject[order], ())
+    process = learn_process(events, subject, recurrent)
+    transition = process.of_rows(events)
+    process.check_rows(events, subject, transition, partial(name_subjects, ids))
+    order = np.lexsort([events.times.entry, transition, subject])
+    cohort = Cohort(
+        ids, time_var, tuple(visits), events.take(order), subject[order], transition[order], process
+    )
 
-    _check_rows_per_subject(cohort)
     is_kept, notes = np.ones(len(ids), bool), []
     for is_lost, problem in _unusable_subjects(cohort, incomplete):
         if (is_lost := is_lost & is_kept).any():
-            who = _name(ids, np.flatnonzero(is_lost))
+            who = name_subjects(ids, np.flatnonzero(is_lost))
             if not drop_subjects or not (is_kept & ~is_lost).any():
                 raise InputError(
                     f"For {who}, {problem}. Complete the data, or pass drop_subjects=True to "
                     "leave them out."
                 )
             is_kept &= ~is_lost
-            notes.append(f"Left out on request: {who}, for whom {problem}.")
-    cohort = _with_subjects(replace(cohort, notes=tuple(notes)), is_kept)
+            lost = count(is_lost.sum(), "subject")  # no ids, as a saved fit holds this note
+            notes.append(f"Left out on request: {lost}, for whom {problem}.")
+    cohort = with_subjects(replace(cohort, notes=tuple(notes)), is_kept)
+    cohort = replace(cohort, events=cohort.events.without_empty_strata())
     cohort.events.check_estimable()
     settled = _settle_late_visits(cohort, late_visits)
     _check_time_scales(cohort)
     return settled
 
 
-def _name(ids: pd.Index, subjects: Array) -> str:
+def name_subjects(ids: pd.Index, subjects: Array) -> str:
     subjects = np.unique(subjects)
     return f"{count(len(subjects), 'subject')} ({ids.name} {listing(ids[subjects])})"
 
 
-def _with_ids(events: Events, group: str) -> Events:
+def with_ids(events: Events, group: str) -> Events:
     name = events.formula.cluster or group
     if name not in events.table.frame:
         raise InputError(
@@ -118,7 +143,7 @@ def _with_ids(events: Events, group: str) -> Events:
     )
 
 
-def _visit_times(outcome: Outcome, time_var: str) -> Array:
+def visit_times(outcome: Outcome, time_var: str) -> Array:
     table = outcome.table
     if not isinstance(time_var, str):
         raise InputError(f"time_var must be the name of the visit-time column, not {time_var!r}.")
@@ -133,27 +158,6 @@ def _visit_times(outcome: Outcome, time_var: str) -> Array:
             "remove those rows."
         )
     return time
-
-
-def _check_rows_per_subject(cohort: Cohort) -> None:
-    times, subject = cohort.events.times, cohort.subject
-    has_next = subject[:-1] == subject[1:]
-    if not cohort.events.surv.is_start_stop and has_next.any():
-        raise InputError(
-            f"The event table has more than one row for {cohort.name(subject[1:][has_next])}. "
-            "It needs one row per subject: was the table of visits passed by mistake? For "
-            "covariates that change, write Surv(start, stop, event)."
-        )
-    overlaps = times.entry[1:] < times.lower[:-1] - SAME_TIME * times.end.max()
-    for problem, is_bad in {
-        "rows that overlap in time": overlaps,
-        "rows after an event": times.has_event[:-1],
-    }.items():
-        if (has_next & is_bad).any():
-            raise InputError(
-                f"The event table has {problem} for {cohort.name(subject[1:][has_next & is_bad])}. "
-                "A subject's start/stop rows must follow one another and end at the event."
-            )
 
 
 def _unusable_subjects(cohort: Cohort, incomplete: Array) -> list[tuple[Array, str]]:
@@ -184,7 +188,7 @@ def _is_complete(table: Table, columns: Sequence[str]) -> Array:
     )
 
 
-def _with_subjects(cohort: Cohort, is_kept: Array) -> Cohort:
+def with_subjects(cohort: Cohort, is_kept: Array) -> Cohort:
     place = (np.cumsum(is_kept) - 1).astype(np.int32)
     visits = [visits.take(is_kept[visits.subject]) for visits in cohort.visits]
     rows = is_kept[cohort.subject]
@@ -193,6 +197,7 @@ def _with_subjects(cohort: Cohort, is_kept: Array) -> Cohort:
         ids=cohort.ids[is_kept],
         visits=tuple(replace(v, subject=place[v.subject]) for v in visits),
         events=cohort.events.take(rows),
+        transition=cohort.transition[rows],
         subject=place[cohort.subject[rows]],
     )
 

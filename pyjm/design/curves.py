@@ -10,7 +10,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from pyjm.design.cohort import Cohort, Visits
+from pyjm.design.cohort import Visits
+from pyjm.design.tables import Table
 from pyjm.errors import InputError, listing
 from pyjm.formula import Call, Design, Expr, Factor, columns_in, evaluate
 from pyjm.formula.syntax import walk
@@ -35,15 +36,33 @@ class History:
     since: Array  # the moment from which each row holds; the first holds before its visit too
 
     @classmethod
-    def of(cls, cohort: Cohort, visits: Visits, columns: Sequence[str]) -> "History":
-        table = visits.outcome.table
-        codes = np.column_stack([visits.subject, *map(table.codes, columns)])
-        is_known = (codes >= 0).all(axis=1) | visits.outcome.is_used
+    def of_marker(
+        cls, visits: Visits, designs: Sequence[Design], time_var: str, name: Callable[[Array], str]
+    ) -> "History":
+        columns = dict.fromkeys(column for design in designs for column in design.terms.columns)
+        columns.pop(time_var, None)
+        table, is_used = visits.outcome.table, visits.outcome.is_used
+        return cls.of(table, visits.subject, visits.time, list(columns), time_var, name, is_used)
+
+    @classmethod
+    def of(
+        cls,
+        table: Table,
+        subject: Array,
+        time: Array,
+        columns: Sequence[str],
+        time_var: str,
+        name: Callable[[Array], str],
+        is_known: Array = False,
+    ) -> "History":
+        """From the complete rows, and those that are ``is_known``. ``name`` names subjects."""
+        codes = np.column_stack([subject, *map(table.codes, columns)])
+        is_known = is_known | (codes >= 0).all(axis=1)
         # A row with no time can only stand in for a subject who has no other.
-        has_time = np.isfinite(visits.time)
-        is_known &= has_time | ~np.isin(visits.subject, visits.subject[is_known & has_time])
+        has_time = np.isfinite(time)
+        is_known &= has_time | ~np.isin(subject, subject[is_known & has_time])
         known = np.flatnonzero(is_known)
-        keys = moments(visits.subject, np.where(has_time, visits.time, 0))[known]
+        keys = moments(subject, np.where(has_time, time, 0))[known]
         known, keys = known[np.argsort(keys, kind="stable")], np.sort(keys)
 
         differs = np.diff(codes[known], axis=0, prepend=-1) != 0
@@ -52,20 +71,31 @@ class History:
         if is_tied.any():
             names = np.array(columns)[differs[is_tied, 1:].any(axis=0)]
             raise InputError(
-                f"{listing(names)} has two values at the same {cohort.time_var} for "
-                f"{cohort.name(visits.subject[known[is_tied]])}, so {visits.outcome.name} has no "
-                f"single value at that time. Is time_var={cohort.time_var!r} the visit time?"
+                f"{listing(names)} has two values at the same {time_var} for "
+                f"{name(subject[known[is_tied]])}, so the model has no "
+                f"single value at that time. Is time_var={time_var!r} the visit time?"
             )
         rows = table.frame[list(columns)].iloc[known[is_change]]
         since = np.where(is_first, moments(keys.real, _BEFORE_ALL), keys)[is_change]
+        return cls(rows, since)
 
-        unseen = np.setdiff1d(cohort.subject, visits.subject[known])
-        if len(unseen):
-            first_rows = cohort.events.table.take(cohort.subject.searchsorted(unseen))
-            baseline = {name: first_rows.column(name).to_numpy(object) for name in columns}
-            rows = pd.concat([rows, pd.DataFrame(baseline, index=unseen)])
-            since = np.r_[since, moments(unseen, _BEFORE_ALL)]
-        return cls(rows.iloc[np.argsort(since)], np.sort(since))
+    def completed(self, table: Table, subject: Array) -> "History":
+        """With the first row of another table for each of its subjects who has none here."""
+        unseen, first = np.unique(subject, return_index=True)
+        is_new = ~np.isin(unseen, self.since.real)
+        if not (is_new.any() and set(self.rows) <= set(table.frame)):
+            return self
+        baseline = {name: table.column(name).to_numpy(object)[first[is_new]] for name in self.rows}
+        rows = pd.concat([self.rows, pd.DataFrame(baseline, index=unseen[is_new])])
+        since = np.r_[self.since, moments(unseen[is_new], _BEFORE_ALL)]
+        return History(rows.iloc[np.argsort(since)], np.sort(since))
+
+    def require(self, subjects: Array, outcome: str, name: Callable[[Array], str]) -> None:
+        if len(absent := np.setdiff1d(subjects, self.since.real)):
+            raise InputError(
+                f"{outcome} cannot be modelled for {name(absent)}, as no row gives "
+                f"{listing(self.rows.columns)}."
+            )
 
     @property
     def changes(self) -> Array:
@@ -92,6 +122,7 @@ class Curve:
     history: History
     time_var: str
     ends: Array  # of each subject's follow-up
+    span: float  # the scale of time, which must not depend on who else is in the batch
 
     def value(self, subject: Array, time: Array, as_of: Array) -> Array:
         subject, time, as_of = np.broadcast_arrays(subject, time, as_of)
@@ -102,7 +133,7 @@ class Curve:
 
     def slope(self, subject: Array, time: Array, as_of: Array) -> Array:
         """A second-order difference that leans towards ``as_of``, so that it crosses no jump."""
-        span = self.ends.max()
+        span = self.span
         size = np.minimum(2e-6 * span, np.maximum(np.minimum(time, span) * 1e-3, 1e-9 * span))
         step = np.where(as_of < time, -size, size)
         here, near, far = (self.value(subject, time + k * step, as_of) for k in range(3))
@@ -140,7 +171,7 @@ class Curve:
             rough, fine = w3 @ values[:, :3] * half, w4 @ values[:, 3:] * half
             if totals is None:
                 totals = np.zeros_like(fine)
-                tolerance = 1e-10 * self.ends.max() * np.abs(values).max(axis=(1, 2), initial=0)
+                tolerance = 1e-10 * self.span * np.abs(values).max(axis=(1, 2), initial=0)
             is_done = ~(tolerance < np.abs(fine - rough).T).any(axis=1) | (depth == 39)
             np.add.at(totals.T, piece[is_done], fine.T[is_done])
             if is_done.all():

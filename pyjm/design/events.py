@@ -1,7 +1,12 @@
-"""An event model: its formula read against its table."""
+"""An event model: its formula read against its table.
 
-from dataclasses import dataclass, replace
-from typing import Any
+With a factor status, each row of the table becomes one row for each cause, and each cause has its
+own stratum and its own columns. So competing risks need nothing more of the code that follows.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -16,6 +21,7 @@ from pyjm.design.surv import Surv, Times
 from pyjm.design.tables import Table
 from pyjm.errors import InputError, listing
 from pyjm.formula import (
+    Call,
     Design,
     Formula,
     as_factor,
@@ -25,39 +31,90 @@ from pyjm.formula import (
     learn_design,
     parse_formula,
 )
+from pyjm.formula.evaluation import Memory
 from pyjm.model.linear import Array
 
 MAX_STRATA = 10_000
+MAX_CAUSES = 20
 
 
 @dataclass(frozen=True)
-class Events:
+class EventModel:
+    """What has been learnt from an event table, and can be replayed on another."""
+
     formula: Formula
-    surv: Surv
     design: Design
+    causes: tuple[str, ...]  # the kinds of event in a factor status, if there are several
+    strata: tuple[str, ...]
+    memory: Memory  # of the status and the strata
+
+    @property
+    def surv(self) -> Surv:
+        return Surv.parse(self.formula.response, self.memory)
+
+    @property
+    def covariates(self) -> tuple[str, ...]:
+        return _covariates(self.formula)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return by_cause([self.design.names[j] for j in self._columns], self.causes)
+
+    @property
+    def _columns(self) -> list[int]:
+        """The design's columns, less those of strata() alone, which the baselines stand for."""
+        is_covariate = [
+            not all(isinstance(v, Call) and v.function == "strata" for v in variables)
+            for variables in self.design.variables
+        ]
+        return [j for j, term in enumerate(self.design.assign) if is_covariate[term]]
+
+    def rows(self, table: Table, times: Times, cause: Array) -> "Events":
+        """The design of rows that are each at risk of one cause."""
+        with table.blamed():
+            W = self.design.matrix(table.frame)[:, self._columns]
+            offset = self.design.offset(table.frame)
+            labels, stratum = _strata(self.formula, table, self.memory, self.causes, cause)
+        names = [self.design.names[j] for j in self._columns]
+        table.require_finite(np.c_[W, offset], (*names, "The offset"))
+        if unseen := [label for label in labels if label not in self.strata]:
+            raise InputError(f"The model has no baseline hazard for the stratum {listing(unseen)}.")
+        place = {label: s for s, label in enumerate(self.strata)}
+        return Events(
+            **{spec.name: getattr(self, spec.name) for spec in fields(EventModel)},
+            table=table,
+            times=times,
+            W=spread_by_cause(W.T, cause, self.causes).T,
+            offset=offset,
+            stratum=np.array([place[label] for label in labels])[stratum],
+            cause=cause,
+            incomplete=table.take(np.zeros(0, int)),
+        )
+
+
+@dataclass(frozen=True)
+class Events(EventModel):
     table: Table  # the complete rows, in an order that does not depend on the user's
-    incomplete: Table
-    incomplete_columns: tuple[str, ...]
     times: Times
     W: Array  # (rows, g), with no intercept
     offset: Array
     stratum: Array  # each row's place in strata
-    strata: tuple[str, ...]
+    cause: Array
+    incomplete: Table
+    incomplete_columns: tuple[str, ...] = ()
 
-    def take(self, rows: Array) -> "Events":
-        used, stratum = np.unique(self.stratum[rows], return_inverse=True)
-        return replace(
-            self,
-            table=self.table.take(rows),
-            times=self.times[rows],
-            W=self.W[rows],
-            offset=self.offset[rows],
-            stratum=stratum,
-            strata=tuple(self.strata[s] for s in used),
-        )
+    def take(self, rows: Array) -> Self:
+        arrays = {
+            name: getattr(self, name)[rows] for name in ("times", "W", "offset", "stratum", "cause")
+        }
+        return replace(self, table=self.table.take(rows), **arrays)
+
+    def without_empty_strata(self) -> Self:
+        used, stratum = np.unique(self.stratum, return_inverse=True)
+        return replace(self, stratum=stratum, strata=tuple(self.strata[s] for s in used))
 
     def check_estimable(self) -> None:
-        times, names = self.times, self.design.names
+        times, names = self.times, self.names
         if not times.has_event.any():
             raise InputError(
                 f"There are no events in {deparse(self.surv.call)}: all {len(self.table)} rows of "
@@ -93,7 +150,7 @@ class Events:
     def clusters(self) -> Array:
         """The cluster of each row: its own, unless the formula has a cluster() term."""
         if self.formula.cluster is None:
-            return np.arange(len(self.table))
+            return pd.factorize(self.table.frame.index)[0]
         return match_subjects([self.table])[1][0]
 
     def risk_sets(self) -> tuple[Array, Array]:
@@ -109,48 +166,60 @@ class Events:
         return event_times.searchsorted(start, "right"), event_times.searchsorted(stop, "right")
 
 
+def by_cause(names: Sequence[str], causes: Sequence[str]) -> tuple[str, ...]:
+    return tuple(f"{name}:{cause}" for name in names for cause in causes) or tuple(names)
+
+
+def spread_by_cause(columns: Array, cause: Array, causes: Sequence[str]) -> Array:
+    """(columns, ..., rows) with each column once per cause, and zero in the other causes' rows."""
+    if not causes:
+        return columns
+    spread = [column * (cause == c) for column in columns for c in range(len(causes))]
+    return np.reshape(spread, (len(spread), *columns.shape[1:]))
+
+
 def read_events(text: str, data: Any) -> Events:
     """Check what ``cox_fit`` or ``survreg`` was given, and set aside the incomplete rows."""
     formula = parse_formula(text)
-    surv = Surv.parse(formula.response)
+    memory: Memory = {}
+    surv, covariates = Surv.parse(formula.response, memory), _covariates(formula)
     if formula.random:
         raise InputError(f"In {text!r}: an event model cannot have random effects.")
-    covariates = (*formula.fixed.columns, *(n for e in formula.strata for n in columns_in(e)))
     refuse_outcome_as_covariate(surv, covariates, text)
     table = Table.of(data, "the event table", formula.cluster)
-    surv_columns = [name for expr in surv.arguments.values() for name in columns_in(expr)]
     clusters = [formula.cluster] if formula.cluster else []
-    table = table.sorted_by([*surv_columns, *covariates, *clusters])
+    table = table.take(table.order([*surv.columns, *covariates, *clusters]))
 
-    times = surv.read(table)
     gaps = table.gaps(formula.fixed, *formula.strata)
-    gaps[deparse(surv.call)] = times.is_missing
+    gaps[deparse(surv.call)] = surv.read(table).is_missing
     is_complete = ~gaps.any(axis=1).to_numpy()
     missing = tuple(gaps.columns[gaps.any()])
     if not is_complete.any():
         raise InputError(f"No row of the event table is complete: {listing(missing)} is missing.")
-
     complete = table.take(is_complete)
     if formula.cluster:
         match_subjects([complete])  # refuses missing ids
+
+    causes = surv.causes(complete)
+    if len(causes) > MAX_CAUSES:
+        raise InputError(f"The status has {len(causes)} kinds of event; the limit is {MAX_CAUSES}.")
+    rows, times, cause = rows_by_cause(surv, complete, causes)
     with table.blamed():
         design = learn_design(formula.fixed, complete.frame, drop_intercept=True)
-        W, offset = design.matrix(complete.frame), design.offset(complete.frame)
-        stratum, strata = _strata(formula, complete)
-    complete.require_finite(np.c_[W, offset], (*design.names, "The offset"))
-    return Events(
-        formula,
-        surv,
-        design,
-        complete,
-        table.take(~is_complete),
-        missing,
-        times[is_complete],
-        W,
-        offset,
-        stratum,
-        strata,
-    )
+        strata, _ = _strata(formula, rows, memory, causes, cause)
+    events = EventModel(formula, design, causes, strata, memory).rows(rows, times, cause)
+    return replace(events, incomplete=table.take(~is_complete), incomplete_columns=missing)
+
+
+def rows_by_cause(surv: Surv, table: Table, causes: Sequence[str]) -> tuple[Table, Times, Array]:
+    """The table's rows once for each cause, with their times and the number of that cause."""
+    times, kinds = surv.read(table), max(len(causes), 1)
+    row, cause = np.divmod(np.arange(len(table) * kinds), kinds)
+    times = times[row]
+    if causes:
+        is_own = surv.cause_of_rows(table, causes)[row] == cause
+        times = replace(times, upper=np.where(is_own | times.is_missing, times.upper, np.inf))
+    return table.take(row), times, cause
 
 
 def refuse_outcome_as_covariate(surv: Surv, covariates: tuple[str, ...], text: str) -> None:
@@ -165,18 +234,25 @@ def refuse_outcome_as_covariate(surv: Surv, covariates: tuple[str, ...], text: s
         )
 
 
-def _strata(formula: Formula, table: Table) -> tuple[Array, tuple[str, ...]]:
-    if not formula.strata:
-        return np.zeros(len(table), int), ("",)
-    factors = {deparse(expr): as_factor(evaluate(expr, table.frame)) for expr in formula.strata}
-    codes = np.column_stack([factor.codes for factor in factors.values()])
-    table.require_finite(np.where(codes < 0, np.nan, codes), list(factors))
+def _covariates(formula: Formula) -> tuple[str, ...]:
+    in_strata = [name for expr in formula.strata for name in columns_in(expr)]
+    return tuple(dict.fromkeys([*formula.fixed.columns, *in_strata]))
+
+
+def _strata(
+    formula: Formula, table: Table, memory: Memory, causes: Sequence[str], cause: Array
+) -> tuple[tuple[str, ...], Array]:
+    """The labels of the strata that occur, and each row's place among them."""
+    factors = {deparse(e): as_factor(evaluate(e, table.frame, memory)) for e in formula.strata}
+    codes = np.column_stack([*(factor.codes for factor in factors.values()), cause])
+    table.require_finite(np.where(codes < 0, np.nan, codes), [*factors, "cause"])
     combinations, stratum = np.unique(codes, axis=0, return_inverse=True)
     if len(combinations) > MAX_STRATA:
         raise InputError(f"There are {len(combinations):,} strata; the limit is {MAX_STRATA:,}.")
-    return stratum, tuple(
-        ", ".join(
-            f"{name}={f.levels[code]}" for (name, f), code in zip(factors.items(), row, strict=True)
-        )
+    levels = [[f"{name}={level}" for level in f.levels] for name, f in factors.items()]
+    levels += [list(causes)] * bool(causes)
+    labels = [
+        ", ".join(part[code] for part, code in zip(levels, row, strict=False))
         for row in combinations
-    )
+    ]
+    return tuple(labels), stratum

@@ -1,14 +1,17 @@
-"""The arrays of the relative-risk model, at the quadrature nodes of a cohort's follow-up."""
+"""The relative-risk model of a cohort: learnt once, and laid out as arrays at quadrature nodes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 
+from pyjm.design.baselines import Baseline
 from pyjm.design.cohort import Cohort
-from pyjm.design.curves import Curve, History
-from pyjm.design.intervals import Baseline, Intervals, quadrature, risk_intervals
+from pyjm.design.curves import Curve, History, moments
+from pyjm.design.events import EventModel, spread_by_cause
+from pyjm.design.intervals import Intervals, quadrature, risk_intervals, thirds
 from pyjm.design.modifiers import (
     Modifier,
     TimeVaryingEffect,
@@ -17,7 +20,9 @@ from pyjm.design.modifiers import (
     learn_modifier,
 )
 from pyjm.design.terms import FORMS, Term
+from pyjm.design.transitions import Process, with_columns
 from pyjm.errors import DataWarning, InputError, listing, warn
+from pyjm.formula import Design
 from pyjm.model.hazard import Association, Hazard
 from pyjm.model.hazard_priors import HazardInput
 from pyjm.model.linear import Array, LinearPredictor
@@ -27,17 +32,37 @@ MAX_STRATA = 30
 
 
 @dataclass(frozen=True)
-class HazardDesign:
+class HazardModel:
+    """What has been learnt about the hazard, and can be replayed on other subjects."""
+
+    time_var: str
+    event: EventModel
+    process: Process
     terms: tuple[Term, ...]
     modifiers: tuple[Modifier, ...]
     baseline: Baseline
-    carried_forward: tuple[str, ...]  # the markers' covariates that change between visits
-    arrays: Hazard
-    gamma_names: tuple[str, ...]
+    follow_up: tuple[float, float]  # the first entry and the last time at risk
+    has_delayed_entry: bool
+
+    @property
+    def covariates(self) -> list[str]:
+        """The event table's columns that the hazard reads."""
+        in_interactions = [name for modifier in self.modifiers for name in modifier.covariates]
+        return list(dict.fromkeys([*self.event.covariates, *in_interactions]))
+
+    @property
+    def span(self) -> float:
+        return self.follow_up[1] - self.follow_up[0]
+
+    @property
+    def has_frailty(self) -> bool:
+        return self.process.recurrent is not None
 
     @property
     def alpha_names(self) -> list[str]:
-        return [name for modifier in self.modifiers for name in modifier.names]
+        terminal = [t for t in self.process.transitions if self.has_frailty and not t.is_recurrent]
+        names = [name for modifier in self.modifiers for name in modifier.names]
+        return names + [f"frailty:{transition.name}" for transition in terminal]
 
     @property
     def time_varying(self) -> list[tuple[TimeVaryingEffect, Array]]:
@@ -49,50 +74,122 @@ class HazardDesign:
             for effect in modifier.effects
         ]
 
+    def curves(self, cohort: Cohort) -> list[Curve]:
+        """The marker's design that each term is made from, for this cohort."""
+        designs = [(term.fixed, *term.random) for term in self.terms]
+        return [
+            marker_curve(cohort, term.outcome, own, self.span)
+            for term, own in zip(self.terms, designs, strict=True)
+        ]
+
+    def jumps(self, cohort: Cohort, curves: Sequence[Curve], intervals: Intervals) -> Array:
+        """The moments at which the hazard is not smooth."""
+        jumps = [np.array([], complex)]
+        jumps += [modifier.jumps(cohort.events.table, intervals) for modifier in self.modifiers]
+        jumps += [curve.jumps() + 1j * t.lag for t, curve in zip(self.terms, curves, strict=True)]
+        for s, knots in enumerate(self.baseline.knots if self.baseline.kind.jumps_at_knots else []):
+            own = intervals[cohort.events.stratum[intervals.row] == s]
+            jumps.append(moments(own.subject, np.add.outer(knots[1:-1], own.origin)).ravel())
+        return np.concatenate(jumps)
+
+    def thirds(self, cohort: Cohort, intervals: Intervals, end: Array) -> Array:
+        """Parts no longer than a third of the subject's follow-up, or of the baseline's range."""
+        of_baseline = self.baseline.spans[cohort.events.stratum[intervals.row]]
+        return thirds(intervals, np.minimum((end - cohort.entry)[intervals.subject], of_baseline))
+
+    def at_nodes(
+        self, cohort: Cohort, curves: Sequence[Curve], intervals: Intervals, nodes: int
+    ) -> Hazard:
+        """The arrays for intervals within each of which the hazard is smooth."""
+        events, rows = cohort.events, intervals.row
+        clock, weights = quadrature(intervals, nodes, self.baseline.kind.root)
+        times, associations = clock + intervals.origin, []
+        for term, curve, modifier in zip(self.terms, curves, self.modifiers, strict=True):
+            columns = _finite(modifier.at(events.table, rows, times), term, cohort, intervals)
+            columns = spread_by_cause(columns, events.cause[rows], events.causes)
+            predictor = _predictor(cohort, term, curve, intervals, times)
+            associations.append(
+                Association(term.outcome, TRANSFORMS[term.transform], predictor, columns)
+            )
+        if self.has_frailty:
+            associations.append(self._frailty(len(cohort.visits), cohort.transition[rows], nodes))
+        return Hazard(
+            subject=None if len(intervals) == len(cohort.ids) else intervals.subject,
+            weights=weights,
+            event=intervals.event.astype(float),
+            window=intervals.window.astype(float) if intervals.window.any() else None,
+            baseline=self.baseline.basis(clock, events.stratum[rows]),
+            W=events.W[rows].T,
+            offset=events.offset[rows],
+            associations=tuple(associations),
+        )
+
+    def _frailty(self, outcome: int, transition: Array, nodes: int) -> Association:
+        """It is added to the log hazard of a recurrence, and has a coefficient in each other."""
+        is_recurrent = np.array([t.is_recurrent for t in self.process.transitions])
+        terminal = 1.0 * (np.flatnonzero(~is_recurrent)[:, None, None] == transition)
+        ones = np.ones((1, nodes, len(transition)))
+        frailty = LinearPredictor(ones[:0], ones, 0 * ones[0])
+        return Association(
+            outcome, TRANSFORMS["identity"], frailty, terminal, 1.0 * is_recurrent[transition]
+        )
+
+
+@dataclass(frozen=True)
+class HazardDesign(HazardModel):
+    carried_forward: tuple[str, ...]  # the markers' covariates that change between visits
+    arrays: Hazard
+
     def model_input(self) -> HazardInput:
-        splines = [columns for _, columns in self.time_varying]
-        strata = len(self.baseline.ranges)
-        return HazardInput(self.arrays, self.gamma_names, self.alpha_names, strata, splines)
+        return HazardInput(
+            self.arrays,
+            self.event.names,
+            self.alpha_names,
+            self.baseline.levels,
+            self.baseline.kind.is_penalised,
+            [columns for _, columns in self.time_varying],
+            self.has_frailty,
+        )
 
 
-def design_hazard(cohort: Cohort, terms: Sequence[Term], knots: int, nodes: int) -> HazardDesign:
-    events = cohort.events
+def design_hazard(
+    cohort: Cohort, terms: Sequence[Term], baseline: str, knots: Any, nodes: int
+) -> HazardDesign:
     _check_strata(cohort)
     columns = [name for t in terms for name in covariates_of(interaction_terms(t), cohort)]
     intervals = risk_intervals(cohort, columns)
-    baseline = Baseline.over(intervals, events.stratum[intervals.row], knots)
-    modifiers = [learn_modifier(term, cohort, intervals) for term in terms]
-    curves = [_curve(cohort, term) for term in terms]
-
-    jumps = [np.array([], complex), *(m.jumps(events.table, intervals) for m in modifiers)]
-    for term, curve in zip(terms, curves, strict=True):
-        jumps.append(curve.jumps() + 1j * term.lag)
-    intervals, times, weights = quadrature(intervals.cut(np.concatenate(jumps)), nodes)
-
-    associations = [
-        Association(
-            term.outcome,
-            TRANSFORMS[term.transform],
-            _predictor(cohort, term, curve, intervals, times),
-            _finite(modifier.at(events.table, intervals.row, times), term, cohort, intervals),
-        )
-        for term, curve, modifier in zip(terms, curves, modifiers, strict=True)
-    ]
-    arrays = Hazard(
-        subject=None if len(intervals) == len(cohort.ids) else intervals.subject,
-        weights=weights,
-        event=intervals.event.astype(float),
-        window=intervals.window.astype(float) if intervals.window.any() else None,
-        baseline=baseline.basis(times, events.stratum[intervals.row]),
-        W=events.W[intervals.row].T,
-        offset=events.offset[intervals.row],
-        associations=tuple(associations),
+    start, stop = intervals.start - intervals.origin, intervals.stop - intervals.origin
+    stratum, has_event = cohort.events.stratum[intervals.row], intervals.event | intervals.window
+    model = HazardModel(
+        cohort.time_var,
+        cohort.events,
+        with_columns(
+            cohort.process, cohort.events, cohort.subject, [*cohort.events.covariates, *columns]
+        ),
+        tuple(terms),
+        tuple(learn_modifier(term, cohort, intervals) for term in terms),
+        Baseline.over(baseline, knots, stratum, start, stop, has_event),
+        follow_up=(float(cohort.entry.min()), float(cohort.end.max())),
+        has_delayed_entry=bool(cohort.entry.any()),
     )
+    curves = model.curves(cohort)
+    intervals = intervals.cut(model.jumps(cohort, curves, intervals))
+    # Many short intervals each need only a share of the nodes.
+    parts = model.thirds(cohort, intervals, cohort.end)
+    if parts.sum() < 2.5 * len(intervals):
+        intervals, nodes = intervals.divided(parts), max(-(-nodes // 3), 3)
+
     changing = tuple(dict.fromkeys(n for curve in curves for n in curve.history.changing_columns))
     _warn_of_clocks(cohort, changing)
-    return HazardDesign(
-        tuple(terms), tuple(modifiers), baseline, changing, arrays, events.design.names
-    )
+    arrays = model.at_nodes(cohort, curves, intervals, nodes)
+    return HazardDesign(**vars(model), carried_forward=changing, arrays=arrays)
+
+
+def marker_curve(cohort: Cohort, outcome: int, designs: tuple[Design, ...], span: float) -> Curve:
+    history = History.of_marker(cohort.visits[outcome], designs, cohort.time_var, cohort.name)
+    history = history.completed(cohort.events.table, cohort.subject)
+    history.require(cohort.subject, cohort.visits[outcome].outcome.name, cohort.name)
+    return Curve(designs, history, cohort.time_var, cohort.end, span)
 
 
 def _check_strata(cohort: Cohort) -> None:
@@ -108,14 +205,6 @@ def _check_strata(cohort: Cohort) -> None:
             f"There are no events in the stratum {listing(events.strata[s] for s in empty)}, so "
             "its baseline hazard cannot be estimated. Merge it with another."
         )
-
-
-def _curve(cohort: Cohort, term: Term) -> Curve:
-    designs = (term.fixed, *term.random)
-    columns = dict.fromkeys(name for design in designs for name in design.terms.columns)
-    columns.pop(cohort.time_var, None)
-    history = History.of(cohort, cohort.visits[term.outcome], list(columns))
-    return Curve(designs, history, cohort.time_var, cohort.end)
 
 
 def _predictor(

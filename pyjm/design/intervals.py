@@ -1,14 +1,13 @@
-"""Follow-up as a table of risk intervals, and the quadrature and baseline spline over them."""
+"""Follow-up as a table of risk intervals, and the quadrature over them."""
 
 from dataclasses import dataclass, fields, replace
 
 import numpy as np
-from scipy.interpolate import BSpline
 from scipy.special import roots_jacobi
 
-from pyjm.design.cohort import SAME_TIME, Cohort
+from pyjm.design.cohort import Cohort
 from pyjm.design.curves import moments
-from pyjm.model.hazard import BandedBasis
+from pyjm.design.transitions import SAME_TIME, clock_origins
 from pyjm.model.linear import Array
 
 
@@ -20,6 +19,7 @@ class Intervals:
     row: Array  # of the event table, for its covariates
     start: Array
     stop: Array
+    origin: Array  # the time from which the baseline hazard's clock runs
     event: Array  # the interval ends in an observed event
     window: Array  # it is part of the span in which a left- or interval-censored event fell
 
@@ -29,9 +29,13 @@ class Intervals:
     def __len__(self) -> int:
         return len(self.subject)
 
+    def joined(self, other: "Intervals") -> "Intervals":
+        names = [spec.name for spec in fields(self)]
+        return Intervals(*(np.r_[getattr(self, name), getattr(other, name)] for name in names))
+
     def cut(self, jumps: Array) -> "Intervals":
         """Split at the given moments."""
-        jumps, margin = np.unique(jumps), 1e-14 * self.stop.max()
+        jumps, margin = np.unique(jumps), 1e-14 * self.stop
         first = jumps.searchsorted(moments(self.subject, self.start + margin), "right")
         last = jumps.searchsorted(moments(self.subject, self.stop - margin), "left")
         pieces, index, is_last = self._repeated(np.maximum(last - first, 0) + 1)
@@ -65,6 +69,8 @@ def risk_intervals(cohort: Cohort, columns: list[str]) -> Intervals:
     covariates = [events.W, events.offset, events.stratum, *map(events.table.codes, columns)]
     is_same = (np.diff(np.column_stack([cohort.subject, *covariates]), axis=0) == 0).all(axis=1)
     is_same &= times.entry[1:] <= times.lower[:-1] + SAME_TIME * times.end.max()
+    is_same &= ~times.has_event[:-1]
+    origin = clock_origins(cohort.process, events, cohort.subject, cohort.transition)
     first, last = np.flatnonzero(np.r_[True, ~is_same]), np.flatnonzero(np.r_[~is_same, True])
     no = np.zeros(len(first), bool)
     survived = Intervals(
@@ -72,6 +78,7 @@ def risk_intervals(cohort: Cohort, columns: list[str]) -> Intervals:
         first,
         times.entry[first],
         times.lower[last],
+        origin[first],
         times.is_exact[last],
         no,
     )
@@ -89,53 +96,26 @@ def risk_intervals(cohort: Cohort, columns: list[str]) -> Intervals:
     return both[(both.stop > both.start) | ~has_window.repeat(1 + has_window)]
 
 
-def quadrature(intervals: Intervals, nodes: int) -> tuple[Intervals, Array, Array]:
-    """Intervals with (M, R) times and weights that give each subject at least ``nodes`` nodes."""
+def thirds(intervals: Intervals, spans: Array) -> Array:
+    """Into how many parts to cut each interval, so that none is over a third of its span."""
+    share = (intervals.stop - intervals.start) / np.maximum(spans, 1e-300)
+    return np.ceil(3 * share - 1e-9).astype(int).clip(1)
+
+
+def quadrature(intervals: Intervals, nodes: int, root: int) -> tuple[Array, Array]:
+    """(M, R) times on the baseline's clock, and weights, of a rule in the given root of time."""
+    (x, w), stop = _radau(nodes), intervals.stop - intervals.origin
     length = intervals.stop - intervals.start
-    follow_up = np.bincount(intervals.subject, length)
-    # Many short intervals each need only a share of the nodes.
-    share = length / np.maximum(follow_up, 1e-300)[intervals.subject]
-    thirds = np.ceil(3 * share - 1e-9).astype(int).clip(1)
-    if thirds.sum() < 2.5 * len(intervals):
-        intervals, nodes = intervals.divided(thirds), max(-(-nodes // 3), 3)
-        length = intervals.stop - intervals.start
-    x, w = _radau(nodes)
-    return intervals, intervals.stop - length * x[:, None], length * w[:, None]
+    if root == 1:
+        return stop - length * x[:, None], length * w[:, None]
+    # The difference of the roots, in a form that does not cancel on a short interval.
+    top, bottom = stop ** (1 / root), (intervals.start - intervals.origin).clip(0) ** (1 / root)
+    width = length / sum((top**k * bottom ** (root - 1 - k) for k in range(root)), 1e-300)
+    u = top - width * x[:, None]
+    return u**root, root * u ** (root - 1) * width * w[:, None]
 
 
 def _radau(size: int) -> tuple[Array, Array]:
     """The Gauss-Radau rule on [0, 1], from the far end down to its fixed node at 0."""
     x, w = roots_jacobi(size - 1, 0, 1)
     return np.r_[(1 + x[::-1]) / 2, 0], np.r_[(w / (1 + x))[::-1] / 2, 1 / size**2]
-
-
-@dataclass(frozen=True)
-class Baseline:
-    """A cubic P-spline for each stratum's log baseline hazard, on equally spaced knots."""
-
-    ranges: tuple[tuple[float, float], ...]  # each stratum's first and last knot
-    knots: int
-
-    @classmethod
-    def over(cls, intervals: Intervals, stratum: Array, knots: int) -> "Baseline":
-        ranges = [
-            (float(intervals.start[stratum == s].min()), float(intervals.stop[stratum == s].max()))
-            for s in range(stratum.max() + 1)
-        ]
-        return cls(tuple(ranges), knots)
-
-    @property
-    def size(self) -> int:
-        """The number of coefficients of each stratum."""
-        return self.knots + 2
-
-    def basis(self, times: Array, stratum: Array) -> BandedBasis:
-        first, last = np.array(self.ranges).T[:, stratum]
-        position = ((times - first) / (last - first)).clip(0, 1) * (self.knots - 1)
-        # Row by row, SciPy's sparse result holds the four splines that are non-zero.
-        band = BSpline.design_matrix(position.ravel(), np.arange(-3.0, self.knots + 3), 3)
-        return BandedBasis(
-            size=self.size * len(self.ranges),
-            first=(band.indices[::4].reshape(times.shape) + stratum * self.size).astype(np.int32),
-            values=band.data.reshape(*times.shape, 4),
-        )

@@ -11,12 +11,22 @@ import pandas as pd
 
 from pyjm.design.cohort import Cohort
 from pyjm.design.curves import find_steps, moments, time_steps
-from pyjm.design.events import refuse_outcome_as_covariate
+from pyjm.design.events import by_cause, refuse_outcome_as_covariate
 from pyjm.design.intervals import Intervals
 from pyjm.design.tables import Table
 from pyjm.design.terms import Term, one_sided
 from pyjm.errors import InputError
-from pyjm.formula import Call, Design, Expr, Name, Terms, deparse, evaluate, learn_design
+from pyjm.formula import (
+    Call,
+    Design,
+    Expr,
+    Name,
+    Terms,
+    columns_in,
+    deparse,
+    evaluate,
+    learn_design,
+)
 from pyjm.formula.syntax import walk
 from pyjm.model.linear import Array
 
@@ -31,7 +41,7 @@ class TimeVaryingEffect:
     design: Design
 
     def basis(self, times: Array) -> Array:
-        clock = pd.DataFrame({deparse(self.variable.arguments[0]).strip("`"): times})
+        clock = pd.DataFrame({columns_in(self.variable)[0]: times})
         return evaluate(self.variable, clock, self.design.memory)
 
 
@@ -41,6 +51,10 @@ class Modifier:
     clocks: tuple[str, ...]  # the columns that are read as running time
     names: tuple[str, ...]  # of the coefficients
     effects: tuple[TimeVaryingEffect, ...]
+
+    @property
+    def covariates(self) -> list[str]:
+        return [name for name in self.design.terms.columns if name not in self.clocks]
 
     def at(self, table: Table, rows: Array, times: Array) -> Array:
         """(a, M, R) for (M, R) times; the first axis of M has length one if time plays no part."""
@@ -95,6 +109,7 @@ def learn_modifier(term: Term, cohort: Cohort, intervals: Intervals) -> Modifier
         design = learn_design(terms, frame, drop_intercept=has_own)
 
     names = tuple(term.name + ("" if n == "(Intercept)" else f":{n}") for n in design.names)
+    names = by_cause(names, cohort.events.causes)
     effects = [effect for spline in splines for effect in _effects(spline, design, names)]
     if len({j for effect in effects for j in effect.columns}) < sum(
         len(e.columns) for e in effects
@@ -130,6 +145,7 @@ def _effects(spline: Expr, design: Design, names: tuple[str, ...]) -> list[TimeV
     assert isinstance(spline, Call)
     curves: dict[str, list[int]] = {}
     for j, name in enumerate(names):
-        if design.assign[j] >= 0 and spline in design.variables[design.assign[j]]:
+        term = design.assign[j * len(design.names) // len(names)]  # a name for each cause
+        if term >= 0 and spline in design.variables[term]:
             curves.setdefault(re.sub(rf":{re.escape(deparse(spline))}\d+", "", name), []).append(j)
     return [TimeVaryingEffect(name, tuple(js), spline, design) for name, js in curves.items()]

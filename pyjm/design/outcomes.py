@@ -1,28 +1,28 @@
 """A longitudinal outcome: its formula read against its table."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pyjm.design.identifiability import require_full_rank, separating_columns
+from pyjm.design.responses import learn_levels, read_family, read_response
 from pyjm.design.subjects import match_subjects
 from pyjm.design.tables import Table
 from pyjm.errors import DataWarning, InputError, count, listing, unknown, warn
 from pyjm.formula import (
     Design,
-    Factor,
+    Expr,
     Formula,
     columns_in,
     deparse,
-    evaluate,
-    is_missing,
     learn_design,
     parse_formula,
 )
-from pyjm.model.families import FAMILIES, Family
+from pyjm.formula.evaluation import Memory
+from pyjm.model.families import Family, Response
 from pyjm.model.linear import Array, LinearPredictor
 from pyjm.model.markers import Measurements
 from pyjm.model.standardise import MarkerInput
@@ -31,22 +31,28 @@ MAX_RANDOM_EFFECTS = 100
 
 
 @dataclass(frozen=True)
-class Outcome:
-    name: str
+class MarkerModel:
+    """What has been learnt about an outcome, and can be replayed on other rows."""
+
     formula: Formula
     family: Family
     fixed: Design
     random: tuple[Design, ...]
-    table: Table  # every row, in an order that does not depend on the user's
-    y: Array  # for each row; NaN where the row is not used
-    trials: Array
-    success: str | None  # the level of a factor response that counts as 1
-    missing_responses: int
-    missing_covariates: int
+    levels: tuple[str, ...]  # of a response that is a factor
+    memory: Memory  # of the response
 
     @property
-    def is_used(self) -> Array:
-        return ~np.isnan(self.y)
+    def response(self) -> Expr:
+        assert self.formula.response is not None
+        return self.formula.response
+
+    @property
+    def name(self) -> str:
+        return deparse(self.response)
+
+    @property
+    def group(self) -> str:
+        return self.formula.random[0].group
 
     @property
     def covariates(self) -> tuple[str, ...]:
@@ -69,36 +75,69 @@ class Outcome:
         Z = np.hstack([block.matrix(rows) for block in self.random])
         return LinearPredictor(self.fixed.matrix(rows).T, Z.T, self.fixed.offset(rows))
 
+    def read(self, table: Table, y: Array, extra: Array, is_used: Array) -> "Outcome":
+        return Outcome(
+            **{spec.name: getattr(self, spec.name) for spec in fields(MarkerModel)},
+            table=table,
+            y=np.where(is_used, y, np.nan),
+            extra=extra,
+            missing_responses=int(np.isnan(y).sum()),
+            missing_covariates=int((~np.isnan(y) & ~is_used).sum()),
+        )
+
+
+@dataclass(frozen=True)
+class Outcome(MarkerModel):
+    table: Table  # every row, in an order that does not depend on the user's
+    y: Array  # for each row; NaN where the row is not used
+    extra: Array
+    missing_responses: int
+    missing_covariates: int
+
+    @property
+    def is_used(self) -> Array:
+        return ~np.isnan(self.y)
+
     def take(self, rows: Array) -> "Outcome":
-        return replace(self, table=self.table.take(rows), y=self.y[rows], trials=self.trials[rows])
+        return replace(self, table=self.table.take(rows), y=self.y[rows], extra=self.extra[rows])
+
+    def measurements(self, subject: Array) -> Measurements:
+        """The used rows as arrays."""
+        used = self.take(self.is_used)
+        with used.table.blamed():
+            predictor = self.predictor(used.table.frame)
+        columns = np.vstack([predictor.X, predictor.Z, predictor.offset]).T
+        used.table.require_finite(columns, (*self.fixed.names, *self.random_names, "The offset"))
+        constant = self.family.constant(used.y, used.extra)
+        return Measurements(
+            self.family, subject[self.is_used], used.y, used.extra, predictor, constant
+        )
 
     def marker_input(self, subject: Array) -> MarkerInput:
-        """The used rows as arrays, once it is seen that they can estimate every coefficient."""
-        used = self.take(self.is_used)
-        if not len(used.table):
+        """The measurements, once it is seen that they can estimate every coefficient."""
+        if not self.is_used.any():
             raise InputError(f"No measurement of {self.name} is left to fit.")
-        predictor = self.predictor(used.table.frame)
-        used._check_estimable(predictor)
-        constant = self.family.constant(used.y, used.trials)
-        return MarkerInput(
-            Measurements(
-                self.family, subject[self.is_used], used.y, used.trials, predictor, constant
-            ),
-            beta_names=self.beta_names,
-            blocks=[len(block.names) for block in self.random],
-        )
+        data = self.measurements(subject)
+        self.take(self.is_used)._check_estimable(data.predictor)
+        return MarkerInput(data, self.beta_names, [len(block.names) for block in self.random])
 
     def _check_estimable(self, predictor: LinearPredictor) -> None:
         X, Z = predictor.X.T, predictor.Z.T
-        names = (*self.fixed.names, *self.random_names, "The offset")
-        self.table.require_finite(np.c_[X, Z, predictor.offset], names)
+        if self.family.response is Response.LEVELS and not self.formula.fixed.intercept:
+            raise InputError(f"{self.name} needs its intercept, as its first cut point is 0.")
+        if (
+            self.family.response is Response.SUCCESSES
+            and self.family.shapes
+            and self.extra.max() < 2
+        ):
+            raise InputError(f"{self.name} must be {self.family.valid_values}.")
         require_full_rank(X, self.fixed.names, f"the fixed effects of {self.name}")
         require_full_rank(Z, self.random_names, f"the random effects of {self.name}")
-        if len(np.unique(np.c_[self.y, self.trials], axis=0)) == 1:
+        if len(np.unique(np.c_[self.y, self.extra], axis=0)) == 1:
             raise InputError(
                 f"{self.name} has the same value in every row, so it cannot be fitted."
             )
-        if len(culprits := separating_columns(X, self.family.edge(self.y, self.trials))):
+        if len(culprits := separating_columns(X, self.family.edge(self.y, self.extra))):
             raise InputError(
                 f"{self.name} is perfectly predicted by "
                 f"{listing(self.fixed.names[j] for j in culprits)} in some of its rows "
@@ -112,10 +151,10 @@ def read_outcomes(formulas: Any, data: Any, families: Any, drop_subjects: bool) 
     if not parsed:
         raise InputError("Give at least one formula, such as 'y ~ time + (time | id)'.")
     group = _grouping_variable(parsed)
-    families = _one_each("families", "gaussian" if families is None else families, len(parsed))
-    tables = _one_each("data", data, len(parsed))
+    families = one_each("families", "gaussian" if families is None else families, len(parsed))
+    tables = one_each("data", data, len(parsed))
     outcomes = [
-        _read_outcome(formula, _family(family), table, group, drop_subjects)
+        _read_outcome(formula, read_family(family), table, group, drop_subjects)
         for formula, family, table in zip(parsed, families, tables, strict=True)
     ]
     names = [outcome.name for outcome in outcomes]
@@ -133,7 +172,7 @@ def _as_list(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
-def _one_each(keyword: str, value: Any, size: int) -> list[Any]:
+def one_each(keyword: str, value: Any, size: int) -> list[Any]:
     if not isinstance(value, list | tuple):
         return [value] * size
     if len(value) != size:
@@ -142,12 +181,6 @@ def _one_each(keyword: str, value: Any, size: int) -> list[Any]:
             "list with one entry per formula, or one value for all."
         )
     return list(value)
-
-
-def _family(name: Any) -> Family:
-    if not isinstance(name, str) or name not in FAMILIES:
-        raise unknown("family", name, FAMILIES)
-    return FAMILIES[name]
 
 
 def _grouping_variable(formulas: Sequence[Formula]) -> str:
@@ -180,9 +213,12 @@ def _read_outcome(
     table = Table.of(data, f"the data for {name}", id_column=group)
     _, (subject,) = match_subjects([table])
     columns = (*_covariates(formula), *columns_in(formula.response))
-    table = table.sorted_by(columns, first=subject)
+    table = table.take(table.order(columns, first=subject))
 
-    y, trials, success = _response(formula, family, table)
+    memory: Memory = {}
+    levels = learn_levels(formula.response, family, table, memory)
+    family = family.with_levels(levels)
+    y, extra = read_response(formula.response, family, levels, table, memory)
     is_observed = ~np.isnan(y)
     gaps = table.gaps(formula.fixed, *(block.terms for block in formula.random))
     is_used = is_observed & ~gaps.any(axis=1).to_numpy()
@@ -195,56 +231,9 @@ def _read_outcome(
         rows = table.frame[is_used]
         fixed = learn_design(formula.fixed, rows)
         random = tuple(learn_design(block.terms, rows) for block in formula.random)
-    return Outcome(
-        name,
-        formula,
-        family,
-        fixed,
-        random,
-        table,
-        y=np.where(is_used, y, np.nan),
-        trials=trials,
-        success=success,
-        missing_responses=int((~is_observed).sum()),
-        missing_covariates=int((is_observed & ~is_used).sum()),
+    return MarkerModel(formula, family, fixed, random, levels, memory).read(
+        table, y, extra, is_used
     )
-
-
-def _response(formula: Formula, family: Family, table: Table) -> tuple[Array, Array, str | None]:
-    """(y, trials, the level that counts as a success), with NaN where y is missing."""
-    assert formula.response is not None
-    name, wanted = deparse(formula.response), f"{family.name} outcome must be {family.valid_values}"
-    with table.blamed():
-        value = evaluate(formula.response, table.frame)
-    # A gap in the data is a missing value. The log of a negative number is a mistake.
-    is_gap = is_missing(value) & table.gaps(formula.response).any(axis=1).to_numpy()
-    trials, success = np.ones(len(table)), None
-    if isinstance(value, Factor):
-        levels = value.levels if value.logical else value.used_levels()
-        if not (value.logical or family.has_trials) or len(levels) > 2:
-            raise InputError(
-                f"{name} is a factor with {count(len(levels), 'level')} ({listing(levels)}), but "
-                f"a {wanted}. Check families=, or compare it with a level, as in "
-                f'I({name} == "{levels[-1]}").'
-            )
-        success = levels[-1] if levels else None
-        y = np.array([*(level == success for level in value.levels), np.nan])[value.codes]
-    elif value.ndim == 1:
-        y = value
-    elif family.has_trials and value.shape[1] == 2:
-        y, trials = value[:, 0], value.sum(axis=1)
-        is_gap |= (value == 0).all(axis=1)  # no trials, no information
-    else:
-        raise InputError(f"{name} has {value.shape[1]} columns, but a {wanted}.")
-
-    table.take(~is_gap).require_finite((y + trials)[~is_gap], [name])
-    is_invalid = ~is_gap & ~family.is_valid(y, trials)
-    if is_invalid.any():
-        raise InputError(
-            f"A {wanted}, but {name} is {listing(f'{v:g}' for v in np.unique(y[is_invalid]))} in "
-            f"{table.where(is_invalid)}. Correct those values, or choose another family."
-        )
-    return np.where(is_gap, np.nan, y), trials, success
 
 
 def _report_gaps(
@@ -267,3 +256,19 @@ def _report_gaps(
             "remove those rows."
         )
     warn(f"{problem} {table.where(is_lost)}. Those measurements are left out.", DataWarning)
+
+
+def independent_pairs(names: Sequence[str], independent: Any) -> list[tuple[int, int]]:
+    """The (later, earlier) positions of the outcomes whose random effects are uncorrelated."""
+    if isinstance(independent, bool | np.bool_):
+        return [(k, j) for k in range(len(names)) for j in range(k) if independent]
+    pairs: Any = independent if isinstance(independent, list | tuple) else [None]
+    if not all(
+        isinstance(pair, list | tuple) and len(pair) == 2 and pair[0] != pair[1] for pair in pairs
+    ):
+        raise InputError(
+            'independent must be True, False or a list of pairs of outcomes, such as [("a", "b")].'
+        )
+    for name in (name for pair in pairs for name in pair if name not in names):
+        raise unknown("outcome in independent", name, names)
+    return [(max(places), min(places)) for places in ([*map(names.index, pair)] for pair in pairs)]

@@ -1,7 +1,7 @@
 """Who is who: subjects are matched across tables by the value of their id, never by position."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from numbers import Real
 
@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pyjm.design.tables import Table
-from pyjm.errors import InputError
+from pyjm.errors import InputError, listing
 from pyjm.model.linear import Array
 
 _NUMBER = re.compile(r"[+-]?[0-9]{1,40}(\.[0-9]{1,40})?(e[+-]?[0-9]{1,2})?", re.IGNORECASE)
@@ -38,6 +38,17 @@ def match_subjects(tables: Sequence[Table]) -> tuple[pd.Index, list[Array]]:
         for table_keys, (codes, _) in zip(keys, factorised, strict=True)
     ]
     return pd.Index([label_of[key] for key in place], name=tables[0].id_column), places
+
+
+def places_among(ids: pd.Index, wanted: Iterable[object], owner: str = "the prediction") -> Array:
+    """Where each wanted id stands among the ids."""
+    parts = [pd.DataFrame({"id": list(part)}) for part in (ids, wanted)]
+    everyone, (own, places) = match_subjects([Table.of(part, "the ids", "id") for part in parts])
+    place_of = np.full(len(everyone), -1)
+    place_of[own] = np.arange(len(own))
+    if (absent := place_of[places] < 0).any():
+        raise InputError(f"There is no id {listing(everyone[places[absent]])} in {owner}.")
+    return place_of[places]
 
 
 def _factorise(table: Table) -> tuple[Array, list[object]]:

@@ -1,13 +1,25 @@
 """R's ``Surv()``, read into the one form that covers every kind of censoring."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from pyjm.design.tables import Table
 from pyjm.errors import InputError, listing, unknown
-from pyjm.formula import Call, Expr, Factor, constant, deparse, evaluate, match_arguments
+from pyjm.formula import (
+    Call,
+    Expr,
+    Factor,
+    Number,
+    as_factor,
+    columns_in,
+    constant,
+    deparse,
+    evaluate,
+    match_arguments,
+)
+from pyjm.formula.evaluation import Memory
 from pyjm.model.linear import Array
 
 # A text status is not read by alphabetical order, in which "dead" comes before "living".
@@ -63,9 +75,10 @@ class Surv:
     call: Call
     type: str
     arguments: dict[str, Expr]
+    memory: Memory  # how the status is coded: learnt from the first table, and kept for later ones
 
     @classmethod
-    def parse(cls, response: Expr | None) -> "Surv":
+    def parse(cls, response: Expr | None, memory: Memory) -> "Surv":
         if not (isinstance(response, Call) and response.function == "Surv"):
             raise InputError("An event model's formula must start as 'Surv(time, event) ~'.")
         arguments = match_arguments(response, ("time", "time2", "event", "type"))
@@ -79,7 +92,7 @@ class Surv:
             arguments["event"] = arguments.pop("time2")
         if set(arguments) != set(wanted) and (kind, list(arguments)) != ("right", ["time"]):
             raise InputError(f"In {deparse(response)}: type {kind!r} takes {listing(wanted)}.")
-        return cls(response, kind, arguments)
+        return cls(response, kind, arguments, memory)
 
     @property
     def is_start_stop(self) -> bool:
@@ -96,9 +109,39 @@ class Surv:
             e for name, e in self.arguments.items() if not (self.is_start_stop and name == "time")
         ]
 
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(n for expr in self.arguments.values() for n in columns_in(expr)))
+
+    def entry(self, table: Table) -> Array:
+        """The start of each start/stop row."""
+        with table.blamed():
+            return _numbers(table, self.arguments["time"])
+
+    def causes(self, table: Table) -> tuple[str, ...]:
+        """The kinds of event in a factor status, if it has more than one."""
+        status = evaluate(self.arguments.get("event", Number(1)), table.frame, self.memory)
+        if not isinstance(status, Factor):
+            return ()
+        censored = status.levels[_censored_code(table, self.arguments["event"], status)]
+        kinds = tuple(level for level in status.used_levels() if level != censored)
+        return kinds if len(kinds) > 1 else ()
+
+    def cause_of_rows(self, table: Table, causes: Sequence[str]) -> Array:
+        """Each row's place among the causes, or -1 if it is censored."""
+        status = as_factor(evaluate(self.arguments["event"], table.frame, self.memory))
+        place = np.array([causes.index(s) if s in causes else -1 for s in (*status.levels, None)])
+        is_other = (place[status.codes] < 0) & self.read(table).has_event
+        if is_other.any():
+            raise InputError(
+                f"The status is none of {listing(causes)}, and not censored, in "
+                f"{table.where(is_other)}."
+            )
+        return place[status.codes]
+
     def read(self, table: Table) -> Times:
         with table.blamed():
-            times = _TYPES[self.type][1](table, **self.arguments)
+            times = _TYPES[self.type][1](table, self.memory, **self.arguments)
         is_known = ~times.is_missing
         for problem, is_bad in {
             "a time is infinite": np.isinf(times.entry) | np.isinf(times.lower),
@@ -122,14 +165,15 @@ def _numbers(table: Table, expr: Expr) -> Array:
     return value
 
 
-def _indicator(table: Table, expr: Expr) -> Array:
-    """1 for an event and 0 for none, from TRUE/FALSE, 0/1, R's 1/2 or a two-level factor."""
-    value, name = evaluate(expr, table.frame), deparse(expr)
+def _indicator(table: Table, memory: Memory, expr: Expr) -> Array:
+    """1 for an event and 0 for none, from TRUE/FALSE, 0/1, R's 1/2 or a factor."""
+    value, name = evaluate(expr, table.frame, memory), deparse(expr)
     if isinstance(value, Factor):
         return np.where(value.codes < 0, np.nan, value.codes != _censored_code(table, expr, value))
     found = set(np.unique(value[~np.isnan(value)]).tolist())
-    if value.ndim == 1 and (found <= {0, 1} or found <= {1, 2}):
-        return value - (2 in found)
+    censored = memory.setdefault("status", {"censored": int(2 in found)})["censored"]
+    if value.ndim == 1 and found <= {censored, censored + 1}:
+        return value - censored
     raise InputError(
         f"The status {name} has the values {listing(f'{v:g}' for v in sorted(found))}, but must "
         f"be 0/1 or 1/2. Say which are events, as in Surv(time, {name} == {max(found):g})."
@@ -139,14 +183,12 @@ def _indicator(table: Table, expr: Expr) -> Array:
 def _censored_code(table: Table, expr: Expr, status: Factor) -> int:
     name, levels = deparse(expr), status.levels
     says_censored = [code for code, level in enumerate(levels) if level.casefold() in _NO_EVENT]
-    is_text = name in table.frame and table.frame[name].dtype != "category" and not status.logical
     code = says_censored[0] if says_censored else 0
-    is_clear = len(says_censored) == 1 if is_text else code == 0
-    events = set(status.used_levels()) - set(levels[code : code + 1])
-    if not is_clear or len(events) > 1:
+    if not (len(says_censored) == 1 if table.is_text(expr) else code == 0):
         raise InputError(
             f"The status {name} has the levels {listing(map(repr, levels))}. Say which are "
-            f'events, as in Surv(time, {name} != "{levels[code]}") or Surv(time, {name} == "...").'
+            f'events, as in Surv(time, {name} != "{levels[code]}") or Surv(time, {name} == "..."). '
+            "For competing risks, make it a Categorical whose first level is censoring."
         )
     return code
 
@@ -158,24 +200,24 @@ def _choose(code: Array, *cases: tuple[Array, Array]) -> Times:
     return Times(np.zeros_like(lower), lower, upper)
 
 
-def _right(table: Table, time: Expr, event: Expr | None = None) -> Times:
+def _right(table: Table, memory: Memory, time: Expr, event: Expr | None = None) -> Times:
     t = _numbers(table, time)
     return _choose(
-        np.ones_like(t) if event is None else _indicator(table, event), (t, np.inf), (t, t)
+        np.ones_like(t) if event is None else _indicator(table, memory, event), (t, np.inf), (t, t)
     )
 
 
-def _left(table: Table, time: Expr, event: Expr) -> Times:
+def _left(table: Table, memory: Memory, time: Expr, event: Expr) -> Times:
     t = _numbers(table, time)
-    return _choose(_indicator(table, event), (0.0, t), (t, t))
+    return _choose(_indicator(table, memory, event), (0.0, t), (t, t))
 
 
-def _counting(table: Table, time: Expr, time2: Expr, event: Expr) -> Times:
-    ends = _right(table, time2, event)
+def _counting(table: Table, memory: Memory, time: Expr, time2: Expr, event: Expr) -> Times:
+    ends = _right(table, memory, time2, event)
     return Times(_numbers(table, time), ends.lower, ends.upper)
 
 
-def _interval(table: Table, time: Expr, time2: Expr, event: Expr) -> Times:
+def _interval(table: Table, memory: Memory, time: Expr, time2: Expr, event: Expr) -> Times:
     t, t2, code = (_numbers(table, expr) for expr in (time, time2, event))
     is_bad = ~np.isnan(code) & ~np.isin(code, range(4))
     if is_bad.any():
@@ -186,7 +228,7 @@ def _interval(table: Table, time: Expr, time2: Expr, event: Expr) -> Times:
     return _choose(code, (t, np.inf), (t, t), (0.0, t), (t, t2))
 
 
-def _interval2(table: Table, time: Expr, time2: Expr) -> Times:
+def _interval2(table: Table, memory: Memory, time: Expr, time2: Expr) -> Times:
     """A bound that is missing or infinite is an open end."""
     t, t2 = _numbers(table, time), _numbers(table, time2)
     has_lower, has_upper = t > -np.inf, t2 < np.inf

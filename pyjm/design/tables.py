@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pyjm.errors import InputError, count, listing, unknown
-from pyjm.formula import Call, Expr, Terms, columns_in
+from pyjm.formula import Call, Expr, Factor, Name, Terms, columns_in, read_column
 from pyjm.formula.syntax import walk
 from pyjm.formula.values import alphabetical
 from pyjm.model.linear import Array
@@ -76,6 +76,14 @@ class Table:
         text = [str(value).strip() or None for value in values]
         return pd.factorize(np.array([*text, None], dtype=object), sort=True)[0][codes]
 
+    def is_text(self, expr: Expr) -> bool:
+        """Whether this is a column of text, whose levels have no order but the alphabet's."""
+        if not (isinstance(expr, Name) and expr.name in self.frame):
+            return False
+        value = read_column(self.frame, expr.name)
+        has_order = str(self.frame[expr.name].dtype).startswith(("category", "dictionary"))
+        return isinstance(value, Factor) and not (value.logical or has_order)
+
     def gaps(self, *parts: Terms | Expr) -> pd.DataFrame:
         """Where each column that the parts read is missing, unless they ask that with is.na()."""
         expressions = [
@@ -91,14 +99,15 @@ class Table:
         is_missing = {name: self.codes(name) < 0 for name in names}
         return pd.DataFrame(is_missing, index=range(len(self)), dtype=bool)
 
-    def sorted_by(self, names: Sequence[str], first: Array | None = None) -> "Table":
-        """The rows in an order that depends on their values alone."""
-        keys = [self.codes(name) for name in reversed(names)]
-        return self.take(np.lexsort(keys if first is None else [*keys, first]))
+    def order(self, names: Sequence[str], first: Array | None = None) -> Array:
+        """An order of the rows that depends on their values alone."""
+        keys = [self.codes(name) for name in reversed(list(dict.fromkeys(names)))]
+        return np.lexsort(keys if first is None else [*keys, first])
 
     def where(self, is_bad: Array) -> str:
         """``3 rows of the event table (id 4, 9; at positions 3, 8, 11)``."""
         bad = self.frame[np.asarray(is_bad)].sort_index()
+        bad = bad[~bad.index.duplicated()]  # a row may be there once for each cause
         # An event table on its own has no known id column, but it is nearly always this one.
         name, ids = self.id_column or "id", ""
         if list(bad.columns).count(name) == 1 and bad[name].notna().all():

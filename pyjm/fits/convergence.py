@@ -6,21 +6,21 @@ import numpy as np
 
 from pyjm.errors import count, listing
 from pyjm.inference.diagnostics import MAX_RHAT, MIN_ESS
-from pyjm.inference.sampler import Run
+from pyjm.inference.sampler import Draws
 
 
-def describe(run: Run, seconds: float) -> list[str]:
+def describe(run: Draws) -> list[str]:
     verdict = "yes" if run.converged else "NO"
     return [
-        f"chains: {len(run.chains)}",
+        f"chains: {run.chain_count}",
         f"draws per chain: {run.length}, after {run.warmup} of warm-up",
         f"converged: {verdict} (largest Rhat {run.diagnostics.rhat.max():.3f}, smallest ESS "
         f"{run.smallest_ess:.0f}, {count(run.divergences, 'divergence')})",
-        f"time: {seconds:.1f} s on the {run.target.device.platform.upper()}",
+        f"time: {run.seconds:.1f} s on the {run.device.upper()}",
     ]
 
 
-def advice(run: Run, names: Sequence[str]) -> str:
+def advice(run: Draws, names: Sequence[str]) -> str:
     """The warning for a run that has not converged."""
     rhat, bulk, tail = run.diagnostics
     ess = np.nan_to_num(np.minimum(bulk, tail))

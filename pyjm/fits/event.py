@@ -63,6 +63,10 @@ def survreg(formula: str, data: Any, dist: str = "weibull") -> "SurvregFit":
     events = read_events(formula, data)
     if events.surv.is_start_stop:
         raise InputError("survreg cannot take start/stop rows. Use cox_fit().")
+    if events.causes:
+        raise InputError(
+            f"survreg has one kind of event, not {listing(events.causes)}. Use cox_fit()."
+        )
     if not events.formula.fixed.intercept:
         raise InputError(f"In {formula!r}: survreg needs its intercept.")
     if events.formula.strata and not DISTRIBUTIONS[dist].has_scale:
@@ -111,6 +115,10 @@ class EventFit:
     def __init__(self, events: Events) -> None:
         self._events = events
 
+    @property
+    def _call(self) -> dict[str, dict[str, str]]:
+        return {self._fitter: {"formula": self._events.formula.text}}
+
     def __repr__(self) -> str:
         return f"{self._fitter}: {self._events.formula.text}"
 
@@ -127,14 +135,15 @@ class EventFit:
         events = self._events
         lines = [
             repr(self),
-            f"n = {len(events.table)}, number of events = {events.times.has_event.sum()}",
+            f"n = {events.table.frame.index.nunique()}, number of events = "
+            f"{events.times.has_event.sum()}",
         ]
         if len(events.incomplete):
             lines.append(f"({count(len(events.incomplete), 'row')} deleted due to missingness)")
         return Section("Call:", lines + reference_lines(events.design.reference_levels))
 
     def _tests(self, statistics: dict[str, float]) -> pd.DataFrame:
-        df = len(self._events.design.names)
+        df = len(self._events.names)
         rows = {name: (x, df, chdtrc(df, max(x, 0))) for name, x in statistics.items() if df}
         return pd.DataFrame.from_dict(rows, orient="index", columns=["statistic", "df", "p"])
 
@@ -167,11 +176,11 @@ class CoxFit(EventFit):
 
     def coef(self) -> pd.Series:
         """The log hazard ratios."""
-        return pd.Series(self._estimates.coefficients, index=self._events.design.names, copy=True)
+        return pd.Series(self._estimates.coefficients, index=self._events.names, copy=True)
 
     def vcov(self) -> pd.DataFrame:
         """Their covariance matrix: the robust one, if there is a ``cluster()`` term."""
-        fit, names = self._estimates, self._events.design.names
+        fit, names = self._estimates, self._events.names
         covariance = fit.covariance if fit.robust_covariance is None else fit.robust_covariance
         return pd.DataFrame(covariance, index=names, columns=names, copy=True)
 
@@ -186,7 +195,7 @@ class CoxFit(EventFit):
     @checks_keywords
     def summary(self, *, level: float = 0.95) -> EventSummary:
         """What R's ``summary(coxph(...))`` reports."""
-        fit, names = self._estimates, list(self._events.design.names)
+        fit, names = self._estimates, list(self._events.names)
         estimate, error = fit.coefficients, _errors(self.vcov().to_numpy())
         ratios = _ratios(names, estimate, error, level)
         columns = {
@@ -215,8 +224,12 @@ class SurvregFit(EventFit):
 
     def __init__(self, events: Events, dist: str) -> None:
         super().__init__(events)
-        self._errors = DISTRIBUTIONS[dist]
-        self._names = ["(Intercept)", *events.design.names]
+        self._dist, self._errors = dist, DISTRIBUTIONS[dist]
+        self._names = ["(Intercept)", *events.names]
+
+    @property
+    def _call(self) -> dict[str, dict[str, str]]:
+        return {self._fitter: super()._call[self._fitter] | {"dist": self._dist}}
 
     @cached_property
     def _estimates(self) -> AftEstimates:

@@ -11,9 +11,12 @@ import pandas as pd
 from pyjm.analysis import curves
 from pyjm.analysis.posterior import percent
 from pyjm.errors import InputError, unknown
+from pyjm.fits import checks, predictive
+from pyjm.fits.prediction import hazard_of, measured
 from pyjm.formula import deparse
 from pyjm.model.joint import REPORTED
-from pyjm.plots import chains, effects
+from pyjm.plots import chains, effects, subjects
+from pyjm.plots import checks as check_plots
 
 if TYPE_CHECKING:
     from pyjm.fits.joint import JointFit
@@ -41,15 +44,62 @@ def autocorr(fit: "SampledFit", parameters: Parameters = None) -> Plot:
     return Plot(curves.autocorrelations(_chosen(fit, parameters)), chains.autocorrelation)
 
 
+def residuals(fit: "SampledFit") -> Plot:
+    parts = []
+    for k, marker in enumerate(fit._record.markers):
+        columns = {"fitted": fit.fitted(k), "residual": fit.residuals(k, standardised=True)}
+        parts.append(
+            pd.DataFrame({"outcome": marker.name} | {n: c.to_numpy() for n, c in columns.items()})
+        )
+    return Plot(pd.concat(parts, ignore_index=True), check_plots.residuals)
+
+
+def trajectories(
+    fit: "SampledFit", ids: Any = None, time_var: str | None = None, level: float = 0.95
+) -> Plot:
+    everyone = fit._data.ids
+    ids = (
+        everyone[np.unique(np.linspace(0, len(everyone) - 1, 6).astype(int))]
+        if ids is None
+        else ids
+    )
+    if np.size(ids) * len(fit._record.markers) > _MAX_PANELS:
+        raise InputError(f"A plot has at most {_MAX_PANELS} panels. Choose fewer ids.")
+    chosen, _ = checks.own_subjects(fit, ids, time_var)
+    points = measured(chosen).assign(part="measured")
+    times = np.nan_to_num(np.linspace(points["time"].min(), points["time"].max(), 100))
+    lines = fit.trajectories(times, ids, time_var=time_var, level=level).assign(part="marker")
+    lines = lines.rename(columns={everyone.name: "subject", "outcome": "name"})
+    last = lines["subject"].map(points.groupby("subject")["time"].max()).fillna(times[-1])
+    lines = lines[lines["time"] <= last + 2 * (times[1] - times[0])]
+    values = pd.concat([lines, points], ignore_index=True)[
+        ["subject", "name", "part", "time", "mean", "lower", "upper"]
+    ]
+    return Plot(
+        values, partial(subjects.trajectories, time_label=chosen.time_var, id_label=everyone.name)
+    )
+
+
+def ppc_markers(fit: "SampledFit", level: float = 0.95, seed: int = 1) -> Plot:
+    return Plot(predictive.of_markers(fit, level, seed), check_plots.replicates)
+
+
+def ppc_survival(fit: "JointFit", level: float = 0.95, seed: int = 1) -> Plot:
+    values = predictive.of_survival(fit, level, seed).assign(
+        x_label=_labels(fit, level)["time_label"]
+    )
+    return Plot(values, check_plots.replicates)
+
+
 def baseline_hazard(fit: "JointFit", level: float = 0.95) -> Plot:
-    spline, strata = fit.draws("bs_gammas").to_numpy(), fit._cohort.events.strata
-    values = curves.baseline_hazards(fit._hazard.baseline, strata, spline, level)
-    return Plot(values, partial(effects.baseline_hazard, **_labels(fit, level)))
+    return Plot(
+        fit.baseline_hazard(level=level), partial(effects.baseline_hazard, **_labels(fit, level))
+    )
 
 
 def forest(fit: "JointFit", level: float = 0.95) -> Plot:
-    names = fit._hazard.alpha_names
-    in_curves = [names[j] for _, columns in fit._hazard.time_varying for j in columns]
+    names = hazard_of(fit).alpha_names
+    in_curves = [names[j] for _, columns in hazard_of(fit).time_varying for j in columns]
     draws = fit._posterior.select(["gammas", "alphas"]).drop(columns=in_curves)
     if draws.empty:
         raise InputError("This fit has no constant hazard ratio to plot.")
@@ -64,20 +114,20 @@ def tv_effect(
     cut_time: float | None = None,
     level: float = 0.95,
 ) -> Plot:
-    if not fit._hazard.time_varying:
+    if not hazard_of(fit).time_varying:
         raise InputError(
             "This fit has no time-varying effect. Add one with interactions=, as in "
             '{"y_value": "~ 0 + tve(time, df = 8)"}.'
         )
     if scale not in ("log", "hr"):
         raise unknown("scale", scale, ("log", "hr"))
-    first, last = fit._cohort.events.times.entry.min(), fit._cohort.end.max()
+    first, last = hazard_of(fit).follow_up
     if cut_time is not None and not (isinstance(cut_time, Real) and cut_time > first):
         raise InputError(f"cut_time must be a time after {first:g}, not {cut_time!r}.")
     times = np.linspace(first, min(last, cut_time or last), curves.POINTS)
 
     parts, alphas = [], fit.draws("alphas").to_numpy()
-    for effect, columns in fit._hazard.time_varying:
+    for effect, columns in hazard_of(fit).time_varying:
         draws = {"time-varying": alphas[:, columns] @ effect.basis(times).T}
         if constant is not None:
             if not isinstance(constant, type(fit)) or effect.name not in constant.coef():
@@ -90,8 +140,8 @@ def tv_effect(
     return Plot(pd.concat(parts, ignore_index=True), draw)
 
 
-OF_CHAINS = (trace, density, autocorr)
-OF_HAZARD = (baseline_hazard, forest, tv_effect)
+OF_ANY_FIT = (trace, density, autocorr, residuals, trajectories, ppc_markers)
+OF_HAZARD = (baseline_hazard, forest, tv_effect, ppc_survival)
 
 
 def _chosen(fit: "SampledFit", parameters: Parameters) -> pd.DataFrame:
@@ -111,7 +161,7 @@ def _chosen(fit: "SampledFit", parameters: Parameters) -> pd.DataFrame:
 
 
 def _labels(fit: "JointFit", level: float) -> dict[str, Any]:
-    time = deparse(fit._cohort.events.surv.exit_time)
+    time = deparse(hazard_of(fit).event.surv.exit_time)
     return {
         "time_label": time if "time" in time.lower() else f"Time ({time})",
         "interval": f"{percent(level)} credible interval",

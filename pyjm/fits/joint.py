@@ -1,27 +1,29 @@
 """``mv_joint_model_bayes``: the joint model of the markers and a time to an event."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pyjm.analysis import curves
-from pyjm.analysis.posterior import estimates, percent, tail_probabilities
-from pyjm.analysis.report import reference_lines
 from pyjm.analysis.summary import Summary
 from pyjm.design.cohort import Cohort, join
-from pyjm.design.hazard import HazardDesign, design_hazard
+from pyjm.design.hazard import design_hazard
+from pyjm.design.outcomes import independent_pairs
 from pyjm.design.terms import read_terms
 from pyjm.errors import InputError, check_switch, check_whole_number, listing
-from pyjm.fits import figures
+from pyjm.fits import checks, figures
 from pyjm.fits.event import EventFit, SurvregFit
 from pyjm.fits.keywords import checks_keywords
-from pyjm.fits.mixed import MixedFit
+from pyjm.fits.mixed import MixedFit, unmeasured_line
+from pyjm.fits.prediction import hazard_of, read_times
+from pyjm.fits.record import Data, Record, checksums, measurement_counts
 from pyjm.fits.sampled import SampledFit
+from pyjm.fits.summaries import call_lines, summarise
 from pyjm.inference.sampler import Settings
-from pyjm.model.priors import Priors
 from pyjm.model.standardise import build_model
 
 
@@ -34,10 +36,12 @@ def mv_joint_model_bayes(
     formulas: Mapping[str, Any] | None = None,
     interactions: Mapping[str, str] | None = None,
     trans_funs: Mapping[str, str] | None = None,
+    recurrent: str | None = None,
     priors: Mapping[str, Any] | None = None,
     drop_subjects: bool = False,
     late_visits: str = "error",
-    baseline_knots: int = 15,
+    baseline: str = "spline",
+    baseline_knots: int | Sequence[float] | None = None,
     quadrature_nodes: int = 15,
     seed: int = 1,
     chains: int = 4,
@@ -69,37 +73,99 @@ def mv_joint_model_bayes(
     trans_funs
         For a term, one of ``"identity"``, ``"expit"``, ``"exp"``, ``"log"``, ``"log2"``,
         ``"log10"``, ``"sqrt"`` and ``"abs"``.
+    recurrent
+        ``"calendar"`` or ``"gap"``, if start/stop rows go on after an event: the clock of the
+        recurrences' baseline hazard. Each subject then has a frailty.
     priors
         Settings to change from those of ``mixed``; ``fit.priors`` lists them.
     drop_subjects
         Whether to leave out subjects whose event data are absent or incomplete, or to refuse.
     late_visits
         What to do with measurements after follow-up ended: ``"error"``, ``"drop"`` or ``"keep"``.
+    baseline
+        The baseline hazard: a penalised ``"spline"``, ``"weibull"`` or ``"piecewise"`` constant.
     baseline_knots
-        The number of equally spaced knots of the baseline hazard's spline.
+        The number of knots, with both ends: by default 15 equally spaced for a spline, and 7 at
+        quantiles of the event times for a piecewise hazard. That also takes a list of times.
     quadrature_nodes
         The number of nodes over which each subject's hazard is integrated.
     seed, chains, draws, warmup, device, progress
         As in ``mvglmer``. By default, sampling goes on until the chains have converged.
     """
-    arguments = {name: _snapshot(value) for name, value in locals().items()}
-    settings = Settings(seed, chains, draws, warmup, device, progress)
-    _check_parts(mixed, event)
-    check_switch("drop_subjects", drop_subjects)
-    check_whole_number("baseline_knots", baseline_knots, 2, 100)
-    check_whole_number("quadrature_nodes", quadrature_nodes, 3, 200)
-    prior = mixed._priors.updated(priors)
-
-    cohort = join(mixed._outcomes, event._events, time_var, drop_subjects, late_visits)
-    terms = read_terms(mixed._outcomes, formulas, interactions, trans_funs)
-    hazard = design_hazard(cohort, terms, baseline_knots, quadrature_nodes)
-    fit = JointFit(cohort, hazard, prior, settings, arguments)
+    call = {name: value for name, value in locals().items() if name not in ("mixed", "event")}
+    fit = unsampled_joint_fit(mixed, event, call)
     fit._run  # noqa: B018 - unlike a mixed model, a joint model is sampled at once
     return fit
 
 
-def _snapshot(value: Any) -> Any:
-    return copy.deepcopy(value) if isinstance(value, dict) else value
+def unsampled_joint_fit(mixed: Any, event: Any, call: Mapping[str, Any]) -> "JointFit":
+    """Check, join, design and build, given ``mv_joint_model_bayes``'s other arguments."""
+    settings = Settings(**{spec.name: call[spec.name] for spec in fields(Settings)})
+    _check_parts(mixed, event)
+    check_switch("drop_subjects", call["drop_subjects"])
+    check_whole_number("quadrature_nodes", call["quadrature_nodes"], 3, 200)
+    priors = mixed._record.priors.updated(call["priors"])
+
+    outcomes = [visits.outcome for visits in mixed._data.visits]
+    cohort = join(
+        outcomes,
+        event._events,
+        *(call[n] for n in ("time_var", "drop_subjects", "late_visits", "recurrent")),
+    )
+    terms = read_terms(outcomes, call["formulas"], call["interactions"], call["trans_funs"])
+    hazard = design_hazard(
+        cohort, terms, call["baseline"], call["baseline_knots"], call["quadrature_nodes"]
+    )
+    betas = [name for outcome in outcomes for name in outcome.beta_names]
+    priors.check_names([*hazard.event.names, *hazard.alpha_names, *betas])
+
+    markers = [visits.outcome.marker_input(visits.subject) for visits in cohort.visits]
+    pairs = independent_pairs(
+        [o.name for o in outcomes], mixed._record.calls["mvglmer"]["independent"]
+    )
+    model = build_model(markers, len(cohort.ids), pairs, hazard.model_input(), priors)
+
+    carried = [f"Carried forward between visits: {listing(hazard.carried_forward, 20)}"]
+    events = cohort.events
+    modifiers = [
+        m.at(events.table, np.arange(len(events.table)), events.times.end[None])[:, 0]
+        for m in hazard.modifiers
+    ]
+    record = Record(
+        markers=tuple(visits.outcome for visits in cohort.visits),
+        hazard=hazard,
+        priors=priors,
+        settings=settings,
+        calls={**mixed._record.calls, **event._call, "mv_joint_model_bayes": copy.deepcopy(call)},
+        descriptives=_descriptives(cohort),
+        notes=(*cohort.notes, *carried * bool(hazard.carried_forward)),
+        counts=measurement_counts(cohort.visits),
+        checksums=checksums(cohort.visits, cohort, modifiers),
+    )
+    return JointFit(
+        record, Data(cohort.ids, cohort.visits, cohort, model, {"mixed": mixed, "event": event})
+    )
+
+
+def _descriptives(cohort: Cohort) -> tuple[str, ...]:
+    times, process, n = cohort.events.times, cohort.process, len(cohort.ids)
+    events, is_censored = times.is_exact.sum(), times.has_event & ~times.is_exact
+    share = "" if process.has_history else f" ({events / n:.1%})"
+    counts = {
+        f"  {t.name}{' (recurrent)' * t.is_recurrent}": times.is_exact[cohort.transition == j].sum()
+        for j, t in enumerate(process.transitions)
+        if len(process.transitions) > 1
+    }
+    counts |= {
+        "Left-censored events": (is_censored & (times.lower == 0)).sum(),
+        "Interval-censored events": (is_censored & (times.lower > 0)).sum(),
+        "Subjects with delayed entry": (cohort.entry > 0).sum(),
+    }
+    return (
+        f"Number of Groups: {n}        Number of events: {events}{share}",
+        *(f"{label}: {number}" for label, number in counts.items() if number),
+        *unmeasured_line(cohort.visits, n),
+    )
 
 
 def _check_parts(mixed: Any, event: Any) -> None:
@@ -118,23 +184,7 @@ def _check_parts(mixed: Any, event: Any) -> None:
 class JointFit(SampledFit):
     """The result of ``mv_joint_model_bayes``."""
 
-    _plots = (*figures.OF_CHAINS, *figures.OF_HAZARD)
-
-    def __init__(
-        self,
-        cohort: Cohort,
-        hazard: HazardDesign,
-        priors: Priors,
-        settings: Settings,
-        arguments: Mapping[str, Any],
-    ) -> None:
-        outcomes = [visits.outcome for visits in cohort.visits]
-        betas = [name for outcome in outcomes for name in outcome.beta_names]
-        priors.check_names([*hazard.gamma_names, *hazard.alpha_names, *betas])
-        markers = [visits.outcome.marker_input(visits.subject) for visits in cohort.visits]
-        model = build_model(markers, len(cohort.ids), hazard.model_input(), priors)
-        super().__init__(outcomes, cohort.ids, model, priors, settings, arguments)
-        self._cohort, self._hazard = cohort, hazard
+    _plots = (*figures.OF_ANY_FIT, *figures.OF_HAZARD)
 
     @checks_keywords
     def summary(self, *, hazard_ratios: bool = False, level: float = 0.95) -> Summary:
@@ -144,83 +194,28 @@ class JointFit(SampledFit):
         means and of their intervals.
         """
         check_switch("hazard_ratios", hazard_ratios)
-        coefficients = self._posterior.select(["gammas", "alphas"])
-        survival = estimates(coefficients, level)
-        if hazard_ratios:
-            names = ["HR", *(f"HR {percent(p)}" for p in tail_probabilities(level))]
-            ratios = curves.hazard_ratios(coefficients, level)
-            for j, name in enumerate(names):
-                survival.insert(6 + j, name, ratios.iloc[:, j])
-        notes = list(self._cohort.notes)
-        if self._hazard.carried_forward:
-            notes.append(
-                f"Carried forward between visits: {listing(self._hazard.carried_forward, 20)}"
-            )
-        return self._summary(
-            level, self._call(), self._descriptives(), notes, survival, self._hazard_notes()
-        )
+        return summarise(self, level, hazard_ratios)
 
     def coef(self) -> pd.Series:
         """The posterior means of γ and α: the log hazard ratios."""
         return self._posterior.select(["gammas", "alphas"]).mean()
+
+    @checks_keywords
+    def baseline_hazard(self, times: Any = None, *, level: float = 0.95) -> pd.DataFrame:
+        """h₀(t) for each stratum, with covariates and markers at zero; by default on a grid."""
+        hazard, coefficients = hazard_of(self), self.draws("bs_gammas").to_numpy()
+        times = None if times is None else read_times(times, hazard)
+        return curves.baseline_hazards(
+            hazard.baseline, hazard.event.strata, coefficients, level, times
+        )
+
+    def martingale_residuals(self) -> pd.Series:
+        """Each subject's number of events, less the posterior mean of their cumulative hazard."""
+        return checks.martingale_residuals(self)
 
     def update(self, **changes: Any) -> "JointFit":
         """Fit again with some of ``mv_joint_model_bayes``'s arguments replaced, as in R."""
         return self._updated(mv_joint_model_bayes, changes)
 
     def __repr__(self) -> str:
-        return "\n".join(self._call())
-
-    def _call(self) -> list[str]:
-        given = {
-            n: self._arguments[n] for n in ("time_var", "formulas", "interactions", "trans_funs")
-        }
-        options = ", ".join(f"{name}={value!r}" for name, value in given.items() if value)
-        parts = f"{self._arguments['mixed']!r}\n{self._arguments['event']!r}".splitlines()
-        return [*parts, f"mv_joint_model_bayes: {options}"]
-
-    def _descriptives(self) -> list[str]:
-        cohort, times = self._cohort, self._cohort.events.times
-        n, events = len(cohort.ids), times.is_exact.sum()
-        lines = [f"Number of Groups: {n}        Number of events: {events} ({events / n:.1%})"]
-        is_censored = times.has_event & ~times.is_exact
-        measured = np.concatenate([v.subject[v.outcome.is_used] for v in cohort.visits])
-        others = {
-            "Left-censored events": (is_censored & (times.lower == 0)).sum(),
-            "Interval-censored events": (is_censored & (times.lower > 0)).sum(),
-            "Subjects with delayed entry": (times.entry[np.roll(cohort.is_last_row, 1)] > 0).sum(),
-            "Subjects with no measurement": n - len(np.unique(measured)),
-        }
-        return lines + [f"{label}: {number}" for label, number in others.items() if number]
-
-    def _hazard_notes(self) -> list[str]:
-        events, hazard = self._cohort.events, self._hazard
-        levels = events.design.reference_levels
-        for modifier in hazard.modifiers:
-            levels |= modifier.design.reference_levels
-        notes = reference_lines(levels)
-        if isinstance(self._arguments["event"], SurvregFit):
-            notes.append(
-                "This is a relative-risk model: unlike survreg's, its coefficients are log "
-                "hazard ratios."
-            )
-        if len(events.strata) > 1:
-            notes.append(f"A baseline hazard for each of: {'; '.join(events.strata)}")
-        transformed = [term for term in hazard.terms if term.transform != "identity"]
-        return notes + [f"{term.name} enters through {term.transform}()" for term in transformed]
-
-    def _block_names(self) -> dict[str, list[str]]:
-        strata = [f": {stratum}" * bool(stratum) for stratum in self._cohort.events.strata]
-        return {
-            "gammas": list(self._hazard.gamma_names),
-            "alphas": self._hazard.alpha_names,
-            **super()._block_names(),
-            "bs_gammas": [
-                f"bs_gamma{j + 1}{s}" for s in strata for j in range(self._hazard.baseline.size)
-            ],
-            "tau_bs_gammas": [f"tau_bs_gammas{s}" for s in strata],
-        }
-
-    @property
-    def _has_tve(self) -> bool:
-        return bool(self._hazard.time_varying)
+        return "\n".join(call_lines(self._record))

@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Collection, Iterable
-from typing import ParamSpec, TypeVar
+from typing import ParamSpec, TypeVar, get_args
 
 from pyjm.errors import InputError, unknown
 
@@ -18,6 +18,10 @@ _FROM_R = {
     **dict.fromkeys(["n_burnin", "n.burnin", "n_adapt", "n.adapt", "burnin"], "warmup"),
     "functional_forms": "formulas",
     **dict.fromkeys(["conf.int", "conf_int"], "level"),
+    "survTimes": "times",
+    "idVar": "id_var",
+    "base_hazard": "baseline",
+    "which_independent": "independent",
     "verbose": "progress",
     "GK_k": "quadrature_nodes",
 }
@@ -32,7 +36,12 @@ def check_keywords(given: Iterable[str], valid: Collection[str]) -> None:
 
 
 def checks_keywords(function: Callable[P, T]) -> Callable[P, T]:
-    valid = [name for name in inspect.signature(function).parameters if name != "self"]
+    valid = []
+    for name, parameter in inspect.signature(function).parameters.items():
+        if parameter.kind is parameter.VAR_KEYWORD:  # **keywords: Unpack[a TypedDict]
+            valid += get_args(parameter.annotation)[0].__annotations__
+        elif name != "self":
+            valid.append(name)
 
     @functools.wraps(function)
     def checked(*args: P.args, **kwargs: P.kwargs) -> T:

@@ -8,12 +8,16 @@ import numpy as np
 import pandas as pd
 
 from pyjm.analysis.summary import Summary
-from pyjm.design.outcomes import read_outcomes
+from pyjm.design.cohort import Visits
+from pyjm.design.outcomes import independent_pairs, read_outcomes
 from pyjm.design.subjects import match_subjects
-from pyjm.errors import InputError, check_switch, count, listing
+from pyjm.errors import InputError, check_switch, listing
 from pyjm.fits.keywords import checks_keywords
+from pyjm.fits.record import Data, Record, checksums, measurement_counts
 from pyjm.fits.sampled import SampledFit
+from pyjm.fits.summaries import call_lines, summarise
 from pyjm.inference.sampler import Settings
+from pyjm.inference.target import find_device
 from pyjm.model.priors import Priors
 from pyjm.model.standardise import build_model
 
@@ -24,6 +28,7 @@ def mvglmer(
     data: Any,
     families: str | Sequence[str] | None = None,
     *,
+    independent: bool | Sequence[tuple[str, str]] = False,
     priors: Mapping[str, Any] | None = None,
     drop_subjects: bool = False,
     seed: int = 1,
@@ -49,7 +54,10 @@ def mvglmer(
         A table with a row per visit, or a list with one table per outcome. A missing response
         leaves out that measurement only.
     families
-        ``"gaussian"`` (the default), ``"binomial"`` or ``"poisson"``: one for all, or one each.
+        One for all, or one each: ``"gaussian"`` (the default), ``"binomial"``, ``"poisson"``, or
+        another from docs/families.md. A link is given as in R: ``'binomial(link = "probit")'``.
+    independent
+        True, or a list of pairs of outcomes, whose random effects are to be uncorrelated.
     priors
         Settings to change; ``fit.priors`` lists them. A joint fit inherits them.
     drop_subjects
@@ -64,6 +72,7 @@ def mvglmer(
         Whether to show a progress bar.
     """
     settings = Settings(seed, chains, draws, warmup, device, progress)
+    find_device(device)
     check_switch("drop_subjects", drop_subjects)
     prior = Priors().updated(priors)
     outcomes = read_outcomes(formulas, data, families, drop_subjects)
@@ -73,17 +82,38 @@ def mvglmer(
     if len(ids) < 2:
         raise InputError(f"There is only one subject ({ids.name} {listing(ids)}) in the data.")
     markers = [o.marker_input(subject) for o, subject in zip(outcomes, subjects, strict=True)]
-    model = build_model(markers, len(ids), None, prior)
+    pairs = independent_pairs([outcome.name for outcome in outcomes], independent)
+    model = build_model(markers, len(ids), pairs, None, prior)
 
-    tables = [outcome.table.original for outcome in outcomes]
-    arguments = {
+    visits = tuple(
+        Visits(o, s, np.full(len(s), np.nan)) for o, s in zip(outcomes, subjects, strict=True)
+    )
+    call = {
         "formulas": [outcome.formula.text for outcome in outcomes],
-        "data": tables if isinstance(data, list | tuple) else tables[0],
-        "families": copy.copy(families),
-        "priors": copy.deepcopy(priors),
+        "families": families,
+        "independent": independent,
+        "priors": priors,
         "drop_subjects": drop_subjects,
     }
-    return MixedFit(outcomes, ids, model, prior, settings, arguments | vars(settings))
+    record = Record(
+        markers=tuple(outcomes),
+        hazard=None,
+        priors=prior,
+        settings=settings,
+        calls={"mvglmer": copy.deepcopy(call) | vars(settings)},
+        descriptives=(f"Number of Groups: {len(ids)}", *unmeasured_line(visits, len(ids))),
+        notes=(),
+        counts=measurement_counts(visits),
+        checksums=checksums(visits, None),
+    )
+    tables = [outcome.table.original for outcome in outcomes]
+    inputs = {"data": tables if isinstance(data, list | tuple) else tables[0]}
+    return MixedFit(record, Data(ids, visits, None, model, inputs))
+
+
+def unmeasured_line(visits: Sequence[Visits], n: int) -> list[str]:
+    unmeasured = n - len(np.unique(np.concatenate([v.subject[v.outcome.is_used] for v in visits])))
+    return [f"Subjects with no measurement: {unmeasured}"] * bool(unmeasured)
 
 
 class MixedFit(SampledFit):
@@ -92,14 +122,12 @@ class MixedFit(SampledFit):
     @checks_keywords
     def summary(self, *, level: float = 0.95) -> Summary:
         """The estimates, with credible intervals of the given probability."""
-        unmeasured = len(self._ids) - len(self._measured_subjects())
-        notes = [f"{count(unmeasured, 'subject')} with no measurement"] * bool(unmeasured)
-        return self._summary(level, self._call(), [f"Number of Groups: {len(self._ids)}"], notes)
+        return summarise(self, level)
 
     @checks_keywords
     def model_matrix(self, outcome: str | int = 0) -> pd.DataFrame:
         """An outcome's fixed-effects design, with R's columns, for the rows that are used."""
-        chosen = self._outcome(outcome)
+        chosen = self._data.visits[self._place(outcome)].outcome
         rows = chosen.table.frame[chosen.is_used].sort_index()
         index = chosen.table.original.index[rows.index]
         return pd.DataFrame(
@@ -111,13 +139,4 @@ class MixedFit(SampledFit):
         return self._updated(mvglmer, changes)
 
     def __repr__(self) -> str:
-        return "\n".join(self._call())
-
-    def _call(self) -> list[str]:
-        return [f"mvglmer: {o.formula.text} ({o.family.name})" for o in self._outcomes]
-
-    def _measured_subjects(self) -> np.ndarray:
-        _, subjects = match_subjects([outcome.table for outcome in self._outcomes])
-        return np.unique(
-            np.concatenate([s[o.is_used] for s, o in zip(subjects, self._outcomes, strict=True)])
-        )
+        return "\n".join(call_lines(self._record))

@@ -177,6 +177,7 @@ FUNCTIONS: dict[str, Function] = {
     "as.factor": Function(
         factors.factor, {"x": as_factor}, learn=factors.learn_as_factor, trusts_text=True
     ),
+    "strata": Function(factors.factor, {"x": as_factor}, learn=factors.learn_as_factor),
     "relevel": Function(
         factors.factor,
         {"x": as_column},
@@ -211,7 +212,7 @@ _ADVICE = {
     "standardize": "Write scale(x).",
     "ordered": "Write factor(x). Polynomial contrasts are not supported.",
     **dict.fromkeys(["cr", "rcs", "s", "pspline"], "For a smooth curve, write ns(x, df)."),
-    **dict.fromkeys(["offset", "strata", "cluster"], "It must be a term of its own, joined by +."),
+    **dict.fromkeys(["offset", "cluster"], "It must be a term of its own, joined by +."),
     "Surv": "It can only be the whole response of an event model.",
 }
 _R_SPELLINGS = {

@@ -55,6 +55,10 @@ def _calls(specials: list[Call], *functions: str) -> list[Call]:
 def _check_calls(variable: Expr) -> None:
     """Refuse an unknown function or argument now, before there are any data."""
     for node in walk(variable):
+        if isinstance(node, Call) and node.function == "strata" and node is not variable:
+            raise InputError(
+                f"In {deparse(variable)}: strata() must be a term of its own, or be crossed."
+            )
         if isinstance(node, Call):
             bind(node)
 

@@ -44,10 +44,15 @@ class Terms:
 def expand(right_side: Expr) -> tuple[Terms, list[Call]]:
     """The ordinary terms, and the special ones: bars, offset(), strata() and cluster()."""
     expansion = _Expansion()
-    terms = sorted(expansion.terms(right_side), key=len)
+    terms = expansion.terms(right_side)
+    # Strata have their own baselines, so other factors are coded as if beside their main effects.
+    mains = [frozenset([expansion.positions[call]]) for call in expansion.crossed_strata]
+    terms = sorted(_distinct([*terms, *mains]), key=len)
     variables = list(expansion.positions)
     spelt_out = tuple(tuple(variables[position] for position in sorted(term)) for term in terms)
-    return Terms(expansion.intercept, spelt_out), list(dict.fromkeys(expansion.specials))
+    return Terms(expansion.intercept, spelt_out), list(
+        dict.fromkeys([*expansion.specials, *expansion.crossed_strata])
+    )
 
 
 class _Expansion:
@@ -57,6 +62,8 @@ class _Expansion:
         self.intercept = True
         self.positions: dict[Expr, int] = {}
         self.specials: list[Call] = []
+        self.crossed_strata: list[Call] = []
+        self.crossing = 0  # how many interactions enclose the part in hand
 
     def terms(self, expr: Expr, adding: bool = True) -> list[_Term]:
         match expr:
@@ -69,6 +76,10 @@ class _Expansion:
             case Call(":" | "*" | "/" | "%in%", (left, right)):
                 first, second = self.operand(left, expr, adding), self.operand(right, expr, adding)
                 return _cross(expr.function, first, second)
+            case Call("strata", (_,)) if self.crossing:
+                # It stratifies, and is also a factor that gives each stratum its own coefficients.
+                self.crossed_strata.append(expr)
+                return [frozenset([self.positions.setdefault(expr, len(self.positions))])]
             case Call(function) if function in _SPECIALS:
                 self.specials.append(expr)
                 return []
@@ -97,7 +108,10 @@ class _Expansion:
 
     def operand(self, expr: Expr, whole: Call, adding: bool) -> list[_Term]:
         # R would drop the other operand too, without a word.
-        if terms := self.ordinary(expr, whole, adding):
+        self.crossing += 1
+        terms = self.ordinary(expr, whole, adding)
+        self.crossing -= 1
+        if terms:
             return terms
         raise InputError(
             f"In {deparse(whole)}: {deparse(expr)} has no variable to interact with. Arithmetic "

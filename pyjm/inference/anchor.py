@@ -77,7 +77,7 @@ def _expand_random_effects(target: Target, shared: Array) -> Target:
     point = target.at(np.r_[shared, np.zeros(q * n)])
     for _ in range(10):
         own = _slopes(point, [target.at(point.position + nudge) for nudge in nudges])
-        curvature = _positive(-own.gradient[:, span].reshape(q, q, n).T, floor=1e-3)
+        curvature = positive_definite(-own.gradient[:, span].reshape(q, q, n).T, floor=1e-3)
         gradient = point.gradient[span].reshape(q, n)
         step = np.linalg.solve(curvature, gradient.T[..., None])[..., 0].T
         if np.abs(step).max() < 0.1:
@@ -145,7 +145,7 @@ def _expand_shared(target: Target, mode: Array, noise: Array) -> Target:
         )
 
     # θ's marginal covariance, with the other shared sites free to follow it.
-    covariance = np.linalg.inv(_positive(-slopes.gradient[:, layout.shared], floor=1e-3))
+    covariance = np.linalg.inv(positive_definite(-slopes.gradient[:, layout.shared], floor=1e-3))
     covariance = frame.scale @ covariance[layout.theta, layout.theta] @ frame.scale.T
     variances, axes = np.linalg.eigh(covariance)
     scale = axes * np.sqrt(variances.clip(1e-30, _WIDEST**2)) @ axes.T
@@ -163,7 +163,7 @@ def _expansion(layout: Layout, name: str, point: Point, own: Point, others: Poin
     moved = others.values[:, span].reshape(-1, q, n)
     direct = others.scores[name] + np.einsum("nij,pjn->pin", H, moved)
     C = np.linalg.solve(others.values[:, parents], direct.reshape(len(parents), q * n))
-    H, C = _positive(H, floor=0).T, C.reshape(-1, q, n)
+    H, C = positive_definite(H, floor=0).T, C.reshape(-1, q, n)
     x = point.values[span].reshape(q, n)
     g = point.scores[name] + (H * x).sum(axis=1) - np.tensordot(point.values[parents], C, axes=1)
     return Expansion(np.ascontiguousarray(H), g, C)
@@ -182,7 +182,7 @@ def _rows(slopes: Point, rows: slice | Array) -> Point:
     return jax.tree.map(lambda x: x[rows], slopes)
 
 
-def _positive(matrices: Array, floor: float) -> Array:
+def positive_definite(matrices: Array, floor: float) -> Array:
     """Symmetric matrices like the given ones, with the signs of their eigenvalues dropped."""
     symmetric = np.nan_to_num(matrices + matrices.swapaxes(-1, -2), posinf=0, neginf=0) / 2
     values, vectors = np.linalg.eigh(symmetric)

@@ -1,5 +1,6 @@
 """Sample a model until its chains have converged."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -7,11 +8,11 @@ from functools import cached_property
 import numpy as np
 from tqdm import tqdm
 
-from pyjm.errors import check_switch, check_whole_number
+from pyjm.errors import check_switch, check_whole_number, unknown
 from pyjm.inference.anchor import anchor
 from pyjm.inference.diagnostics import MIN_DRAWS, MIN_ESS, Diagnostics, diagnose
 from pyjm.inference.hmc import Chain, Transition, Tuning, advance
-from pyjm.inference.target import Target, find_device
+from pyjm.inference.target import DEVICES, Target, find_device
 from pyjm.inference.warmup import first_tuning, start_chain, warm_up
 from pyjm.model.joint import REPORTED, Model
 from pyjm.model.linear import Array
@@ -45,22 +46,24 @@ class Settings:
         if self.warmup is not None:
             check_whole_number("warmup", self.warmup, 0, MAX_DRAWS)
         check_switch("progress", self.progress)
-        find_device(self.device)
+        if not (isinstance(self.device, str) and self.device in DEVICES):
+            raise unknown("device", self.device, DEVICES)
 
 
 @dataclass(frozen=True)
-class Run:
-    """Draws from a posterior, and the chains that can continue them."""
+class Draws:
+    """Draws from a posterior."""
 
-    target: Target
-    tuning: Tuning
-    chains: list[Chain]
-    warmup: int  # iterations per chain that were not kept
     draws: dict[str, Array]  # the model's deterministic sites: (chains, draws, size)
     stats: dict[str, Array]  # (chains, draws)
-    # Σ b and Σ b b' of each subject. Keeping the draws would take iterations × subjects.
-    b_sum: Array  # (q, n)
-    b_products: Array  # (q, q, n)
+    warmup: int  # iterations per chain that were not kept
+    seconds: float
+    device: str
+    effects: Array | None  # (2, q, n): the random effects' means and SDs, in the user's units
+
+    @property
+    def chain_count(self) -> int:
+        return len(self.stats["diverging"])
 
     @property
     def length(self) -> int:
@@ -84,17 +87,25 @@ class Run:
     def converged(self) -> bool:
         return self.divergences == 0 and bool(self.diagnostics.passed.all())
 
-    def random_effects(self, basis: Array) -> tuple[Array, Array]:
-        """The posterior mean and standard deviation of ``basis b``, each (q, n)."""
-        size = len(self.chains) * self.length
-        mean = basis @ self.b_sum / size
-        square = np.einsum("ij,jkn,ik->in", basis, self.b_products, basis) / size
-        return mean, np.sqrt((square - mean**2).clip(0))
+
+@dataclass(frozen=True)
+class Run(Draws):
+    """Draws, with the chains that can continue them."""
+
+    target: Target
+    tuning: Tuning
+    chains: list[Chain]
+    # Σ b and Σ b² of each subject. Keeping the draws would take iterations × subjects.
+    b_sums: Array
 
 
-def sample(model: Model, settings: Settings) -> Run:
-    """Draw ``settings.draws`` times per chain or, if that is None, until convergence or the cap."""
-    anchor_rng, *rngs = np.random.default_rng(settings.seed).spawn(settings.chains + 1)
+def sample(model: Model, settings: Settings, after: int = 0) -> Run:
+    """Draw ``settings.draws`` times per chain or, if that is None, until convergence or the cap.
+
+    Draws that come ``after`` some others get their own random numbers.
+    """
+    began, seed = time.perf_counter(), [settings.seed, after] if after else settings.seed
+    anchor_rng, *rngs = np.random.default_rng(seed).spawn(settings.chains + 1)
     warmup = _WARMUP if settings.warmup is None else settings.warmup
     draws = settings.draws or max(-(-_FIRST_DRAWS // settings.chains), 100)
     with _Progress(settings.progress) as progress:
@@ -112,13 +123,25 @@ def sample(model: Model, settings: Settings) -> Run:
                 break
             chains, discarded = run.chains, run.warmup + run.length
             warmup *= 2
-        return run
+    return replace(run, seconds=time.perf_counter() - began)
 
 
-def extend(run: Run, draws: int, progress: bool) -> Run:
-    """The run with each chain continued for ``draws`` more draws."""
-    with _Progress(progress) as bar:
-        return _continued(run, draws, bar)
+def extend(run: Draws, model: Model, settings: Settings, draws: int) -> Draws:
+    """With ``draws`` more in each chain. Chains that were saved are warmed up afresh."""
+    began = time.perf_counter()
+    if isinstance(run, Run):
+        with _Progress(settings.progress) as progress:
+            longer: Draws = _continued(run, draws, progress)
+    else:
+        more = sample(model, replace(settings, draws=max(draws, MIN_DRAWS)), after=run.length)
+
+        def joined(old: dict[str, Array], new: dict[str, Array]) -> dict[str, Array]:
+            return {name: np.hstack([old[name], new[name][:, :draws]]) for name in old}
+
+        longer = replace(
+            run, draws=joined(run.draws, more.draws), stats=joined(run.stats, more.stats)
+        )
+    return replace(longer, seconds=run.seconds + time.perf_counter() - began)
 
 
 def _is_ill(run: Run) -> bool:
@@ -140,14 +163,16 @@ def _empty(target: Target, tuning: Tuning, chains: list[Chain], warmup: int) -> 
     q, n = target.layout.batch_shape("b")
     sites = chains[0].point.reported
     return Run(
-        target,
-        tuning,
-        chains,
-        warmup,
         draws={name: np.empty((len(chains), 0, value.size)) for name, value in sites.items()},
         stats={name: np.empty((len(chains), 0), kind) for name, kind in _STATS.items()},
-        b_sum=np.zeros((q, n)),
-        b_products=np.zeros((q, q, n)),
+        warmup=warmup,
+        seconds=0.0,
+        device=target.device.platform,
+        effects=None,
+        target=target,
+        tuning=tuning,
+        chains=chains,
+        b_sums=np.zeros((2, q, n)),
     )
 
 
@@ -162,7 +187,8 @@ class _Recorder:
         self.tick = tick
         self.span = run.target.layout.spans["b"]
         self.rows: list[dict[str, Array]] = []
-        self.b_sum, self.b_products = np.zeros_like(run.b_sum), np.zeros_like(run.b_products)
+        self.to_user = run.target.random_basis
+        self.b_sums = np.zeros_like(run.b_sums)
 
     def __call__(self, result: Transition) -> None:
         point = result.point
@@ -170,9 +196,11 @@ class _Recorder:
         # Copies, since a view would keep the whole point, random effects and all.
         reported = {name: value.copy() for name, value in point.reported.items()}
         self.rows.append(reported | dict(zip(_STATS, stats, strict=True)))
-        b = point.values[self.span].reshape(self.b_sum.shape)
-        self.b_sum += b
-        self.b_products += b[:, None] * b
+        b = np.einsum(
+            "ij,jn->in", self.to_user, point.values[self.span].reshape(len(self.to_user), -1)
+        )
+        self.b_sums[0] += b
+        self.b_sums[1] += b * b
         self.tick()
 
 
@@ -187,13 +215,15 @@ def _continued(run: Run, draws: int, progress: "_Progress") -> Run:
             for name, values in old.items()
         }
 
+    b_sums = run.b_sums + sum(recorder.b_sums for recorder in recorders)
+    mean, square = b_sums / (len(chains) * (run.length + draws))
     return replace(
         run,
         chains=chains,
         draws=appended(run.draws),
         stats=appended(run.stats),
-        b_sum=run.b_sum + sum(recorder.b_sum for recorder in recorders),
-        b_products=run.b_products + sum(recorder.b_products for recorder in recorders),
+        b_sums=b_sums,
+        effects=np.array([mean, np.sqrt((square - mean**2).clip(0))]),
     )
 
 

@@ -13,26 +13,24 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pyjm.errors import InputError, unknown
+from pyjm.errors import InputError
 from pyjm.inference.density import Frame, Layout, Point, evaluate
 from pyjm.model.joint import Model
 from pyjm.model.linear import Array
 
-_COMPILER_OPTIONS: dict[str, Any] = {
+DEVICES = ("auto", "cpu", "gpu")
+COMPILER_OPTIONS: dict[str, Any] = {
     # XLA would hand sums over short axes to a library that is up to five times slower at them.
     "xla_cpu_experimental_ynn_fusion_type": "",
     # Run the steps in order on the caller's thread: the other cores have chains of their own.
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
 }
 if jax.__version_info__ < (0, 11):
-    _COMPILER_OPTIONS["xla_cpu_use_fusion_emitters"] = False  # compiles in half the time
+    COMPILER_OPTIONS["xla_cpu_use_fusion_emitters"] = False  # compiles in half the time
 
 
 def find_device(name: str) -> jax.Device:
     """The device that the ``device`` keyword names."""
-    choices = ("auto", "cpu", "gpu")
-    if name not in choices:
-        raise unknown("device", name, choices)
     try:
         return jax.devices(None if name == "auto" else name)[0]
     except RuntimeError as error:
@@ -42,7 +40,7 @@ def find_device(name: str) -> jax.Device:
         ) from error
 
 
-@jax.jit(compiler_options=_COMPILER_OPTIONS)
+@jax.jit(compiler_options=COMPILER_OPTIONS)
 def _leapfrog(model: Model, frame: Frame, packed: Array) -> Array:
     """Each array that crosses to or from the device costs time, so one goes each way."""
     steps, (position, gradient, momentum, step_size) = packed[0], packed[1:].reshape(4, -1)
@@ -66,6 +64,7 @@ class Target:
     def __init__(self, model: Model, frame: Frame, device: jax.Device) -> None:
         self.layout = Layout(model)
         self.device = device
+        self.random_basis = model.longitudinal.random_basis
         self._model = self._put(model)
         self.frame, self._frame = frame, self._put(frame)
         position = self._put(np.zeros(self.layout.size))

@@ -47,7 +47,8 @@ class Association:
     outcome: int = field(metadata=STATIC)
     transform: Transform = field(metadata=STATIC)
     predictor: LinearPredictor  # η at the nodes
-    modifiers: Array  # (a, M or 1, R or 1): u, a column for each coefficient
+    modifiers: Array  # (a, M or 1, R): u, a column for each coefficient
+    known: Array | None = None  # (R,) a part of u'α that is not estimated, as a frailty's 1 is not
 
 
 @jax.tree_util.register_dataclass
@@ -85,8 +86,24 @@ class Hazard:
         log_hazard = self.baseline(spline) + (self.offset + combine(gammas, self.W))
         for term, eta in zip(self.associations, etas, strict=True):
             alpha, alphas = alphas[: len(term.modifiers)], alphas[len(term.modifiers) :]
-            log_hazard += combine(alpha, term.modifiers) * term.transform(eta)
+            strength = combine(alpha, term.modifiers)
+            strength = strength if term.known is None else strength + term.known
+            log_hazard += strength * term.transform(eta)
         return log_hazard
+
+    def cumulative(self, log_hazard: Array) -> Array:
+        """The hazard's integral over each interval."""
+        return (self.weights * jnp.exp(log_hazard)).sum(axis=0)
+
+    def by_interval(self, coefficients: Array, etas: Sequence[Array]) -> tuple[Array, Array]:
+        """Each interval's log likelihood or, in a censoring window, its cumulative hazard."""
+        log_hazard = self.log_hazard(coefficients, etas)
+        cumulative = self.cumulative(log_hazard)
+        if self.window is None:
+            return self.event * log_hazard[-1] - cumulative, jnp.zeros_like(cumulative)
+        return self.event * log_hazard[-1] - (
+            1 - self.window
+        ) * cumulative, self.window * cumulative
 
     def log_densities(self, coefficients: Array, etas: Sequence[Array], n: int) -> Array:
         """For each subject: survival to a time, times the hazard there or an event soon after."""
@@ -94,12 +111,13 @@ class Hazard:
         def by_subject(values: Array) -> Array:
             return values if self.subject is None else jax.ops.segment_sum(values, self.subject, n)
 
-        log_hazard = self.log_hazard(coefficients, etas)
-        cumulative = (self.weights * jnp.exp(log_hazard)).sum(axis=0)
+        known, within = self.by_interval(coefficients, etas)
         if self.window is None:
-            return by_subject(self.event * log_hazard[-1] - cumulative)
-        known = by_subject(self.event * log_hazard[-1] - (1 - self.window) * cumulative)
-        # S(lower) - S(upper) = S(lower) (1 - exp(-H)), which does not cancel however small H is.
-        has_window = by_subject(self.window) > 0
-        within = jnp.where(has_window, by_subject(self.window * cumulative), 1.0)
-        return known + jnp.where(has_window, jnp.log(-jnp.expm1(-within)), 0.0)
+            return by_subject(known)
+        return by_subject(known) + log_event_within(by_subject(within), by_subject(self.window) > 0)
+
+
+def log_event_within(cumulative: Array, has_window: Array) -> Array:
+    """log(S(lower) - S(upper)) - log S(lower), which does not cancel however short the window."""
+    xp = cumulative.__array_namespace__()
+    return xp.where(has_window, xp.log(-xp.expm1(-xp.where(has_window, cumulative, 1.0))), 0.0)

@@ -24,8 +24,10 @@ class HazardInput:
     data: Hazard
     gamma_names: Sequence[str]
     alpha_names: Sequence[str]
-    strata: int
+    levels: Sequence[Array]  # for each stratum, the coefficients of a log baseline hazard of 1
+    is_penalised: bool
     time_varying: Sequence[Array]  # the positions in α of each tve()'s coefficients
+    has_frailty: bool
 
 
 def build_survival(hazard: HazardInput, betas: Sequence[Array], priors: Priors) -> Survival:
@@ -41,7 +43,8 @@ def build_survival(hazard: HazardInput, betas: Sequence[Array], priors: Priors) 
         (mean[block], sd[block]), var[block] = priors.stated(names[block], variance), variance
 
     # Each hyperparameter is the list of the coefficients that it governs.
-    baselines, curves = np.split(spline, hazard.strata), [alphas[j] for j in hazard.time_varying]
+    baselines = np.split(spline, len(hazard.levels)) if hazard.is_penalised else []
+    curves = [alphas[j] for j in hazard.time_varying]
     rotation, governed = np.eye(size), []
     for block in (*baselines, *curves):
         if stated := [name for name in names[block] if name in priors.normal]:
@@ -49,7 +52,7 @@ def build_survival(hazard: HazardInput, betas: Sequence[Array], priors: Priors) 
         roughness, rotation[np.ix_(block, block)] = _spline_modes(len(block))
         sd[block], var[block[2:]] = np.nan, 1 / roughness
         governed.append(block[2:])
-    is_rough = np.isin(np.arange(size), np.concatenate(governed))
+    is_rough = np.isin(np.arange(size), [j for block in governed for j in block])
     gamma_priors = [(priors.tve_shape, priors.tve_rate)] * len(curves)
 
     is_shrunk = np.zeros(size, bool)
@@ -75,13 +78,16 @@ def build_survival(hazard: HazardInput, betas: Sequence[Array], priors: Priors) 
 
     events = data.event.sum() + (0 if data.window is None else data.window.sum())
     centre = np.zeros(size)
-    centre[spline] = np.log(events / (data.weights * np.exp(data.offset)).sum())
+    centre[spline] = np.concatenate(hazard.levels) * np.log(
+        events / (data.weights * np.exp(data.offset)).sum()
+    )
     shapes, rates = np.reshape(gamma_priors, (-1, 2)).T
     return Survival(
         hazard=data,
         coefficients=normal_coefficients(centre, rotation @ basis, mean, sd, var),
-        governs=np.column_stack([np.isin(np.arange(size), block) for block in governed]) * 1.0,
-        strata=hazard.strata,
+        governs=1.0
+        * np.reshape([np.isin(np.arange(size), block) for block in governed], (-1, size)).T,
+        splines=len(baselines),
         baseline_shape=priors.baseline_shape,
         baseline_hyper_shape=priors.baseline_hyper_shape,
         baseline_hyper_rate=priors.baseline_hyper_rate,

@@ -16,10 +16,10 @@ from numpyro.distributions import constraints
 from pyjm.model.covariance import Pairs, RandomEffects, correlation_root
 from pyjm.model.hazard import Hazard
 from pyjm.model.linear import STATIC, Array
-from pyjm.model.markers import CrossProducts, Measurements
+from pyjm.model.markers import CrossProducts, Frailty, Measurements, dispersions
 
 # The deterministic sites that a summary shows and that the convergence rule judges.
-REPORTED = ("gammas", "alphas", "betas", "sigmas", "D")
+REPORTED = ("gammas", "alphas", "betas", "sigmas", "shapes", "D")
 
 
 @jax.tree_util.register_dataclass
@@ -41,7 +41,7 @@ class Coefficients:
 class Longitudinal:
     """y_ik | b_i ~ family(x'β_k + z'b_ik, σ_k) and b_i ~ N(0, D)."""
 
-    markers: tuple[Measurements | CrossProducts, ...]
+    markers: tuple[Measurements | CrossProducts | Frailty, ...]
     n: int = field(metadata=STATIC)
     uncorrelated: Pairs = field(metadata=STATIC)
     betas: Coefficients
@@ -49,6 +49,7 @@ class Longitudinal:
     sigma_unit: Array
     sigma_shape: Array
     sigma_rate: Array
+    shapes_sd: Array
     D_df: Array
     D_scale: Array  # (q,)
     D_lkj: Array
@@ -60,12 +61,22 @@ class Longitudinal:
         numpyro.deterministic("betas", prior.in_user_units(beta))
         return jnp.split(beta, np.cumsum([marker.p for marker in self.markers])[:-1])
 
-    def sample_sigmas(self) -> list[Array | None]:
-        """Each outcome's σ, or None where its family has none."""
+    def sample_dispersions(self) -> list[list[Array]]:
+        """Each outcome's φ: its σ, if it has one, and then its shapes."""
         prior = dist.Gamma(self.sigma_shape, self.sigma_rate, validate_args=False)
         precision = numpyro.sample("error_precision", prior.to_event(1))
-        sigmas = iter(numpyro.deterministic("sigmas", self.sigma_unit * jax.lax.rsqrt(precision)))
-        return [next(sigmas) if isinstance(k, CrossProducts) else None for k in self.markers]
+        sigmas = numpyro.deterministic("sigmas", self.sigma_unit * jax.lax.rsqrt(precision))
+        families = [marker.family for marker in self.markers]
+        centres = np.array([shape.centre for family in families for shape in family.shapes])
+        unconstrained = iter(numpyro.sample("shape", _normal(centres, self.shapes_sd**-2)))
+        shapes: list[Array] = []
+        for family in families:
+            own: list[Array] = []
+            for shape in family.shapes:
+                own.append(shape.value(next(unconstrained), own))
+            shapes += own
+        numpyro.deterministic("shapes", jnp.array(shapes))
+        return dispersions(families, sigmas, shapes)
 
     def sample_covariance(self) -> Array:
         """The Cholesky factor of D."""
@@ -83,16 +94,16 @@ class Longitudinal:
         return root
 
     def sample_random_effects(
-        self, root: Array, betas: list[Array], sigmas: list[Array | None]
+        self, root: Array, betas: list[Array], phis: list[list[Array]]
     ) -> list[Array]:
         """Each outcome's (q, n) random effects."""
         prior = RandomEffects(root, self.n)
         ends = np.cumsum([marker.q for marker in self.markers])
         # Given the rest, the prior and the normal markers are exactly quadratic in b.
         P, r = prior.precision[..., None], jnp.zeros(prior.event_shape)
-        for marker, beta, sigma, end in zip(self.markers, betas, sigmas, ends, strict=True):
+        for marker, beta, phi, end in zip(self.markers, betas, phis, ends, strict=True):
             if isinstance(marker, CrossProducts):
-                P_k, r_k = marker.quadratic(beta, sigma)
+                P_k, r_k = marker.quadratic(beta, phi)
                 margins = (end - marker.q, len(root) - end)
                 P += jnp.pad(P_k, (margins, margins, (0, 0)))
                 r += jnp.pad(r_k, (margins, (0, 0)))
@@ -107,7 +118,7 @@ class Survival:
     hazard: Hazard
     coefficients: Coefficients  # γ_h, γ and α
     governs: Array  # (p, hyperparameters): 1 where one multiplies a coefficient's precision
-    strata: int = field(metadata=STATIC)
+    splines: int = field(metadata=STATIC)  # the number of penalised baselines
     baseline_shape: Array
     baseline_hyper_shape: Array
     baseline_hyper_rate: Array
@@ -121,7 +132,7 @@ class Survival:
     def sample_hyperparameters(self) -> Array:
         # Each stratum's τ | δ ~ gamma(a, δ) and δ ~ gamma(c, d), with δ integrated out.
         a, c, d = self.baseline_shape, self.baseline_hyper_shape, self.baseline_hyper_rate
-        tau = _flat("smoothing", constraints.positive, self.strata)
+        tau = _flat("smoothing", constraints.positive, self.splines)
         compound = (a - 1) * jnp.log(tau) - (a + c) * jnp.log(tau + d)
         # Past baseline_max every τ gives the same straight line, and the data cannot end the tail.
         numpyro.factor("smoothing_prior", (compound - jnp.log1p(tau / self.baseline_max)).sum())
@@ -157,13 +168,13 @@ class Model:
     def __call__(self) -> None:
         longitudinal, survival = self.longitudinal, self.survival
         betas = longitudinal.sample_betas()
-        sigmas = longitudinal.sample_sigmas()
+        phis = longitudinal.sample_dispersions()
         root = longitudinal.sample_covariance()
         coefficients = survival.sample_coefficients() if survival else None
-        b = longitudinal.sample_random_effects(root, betas, sigmas)
+        b = longitudinal.sample_random_effects(root, betas, phis)
 
         for k, marker in enumerate(longitudinal.markers):
-            numpyro.factor(f"marker_{k + 1}", marker.log_likelihood(betas[k], b[k], sigmas[k]))
+            numpyro.factor(f"marker_{k + 1}", marker.log_likelihood(betas[k], b[k], phis[k]))
         if survival:
             hazard = survival.hazard
             etas = hazard.term_values(betas, b)
@@ -181,9 +192,12 @@ class Model:
         Each offers its exactly quadratic part as ``infer["quadratic"]``. The rest of its log
         density depends on the sites listed here.
         """
+        expanded = [m.family for m in self.longitudinal.markers if isinstance(m, Measurements)]
+        of_markers = ("beta", "shape", *["error_precision"] * any(f.has_sigma for f in expanded))
         if self.survival is None:
-            return {"b": ("beta",)}
-        return {"hazard": ("beta", "error_precision", "sd", "correlation"), "b": ("beta", "hazard")}
+            return {"b": of_markers}
+        of_hazard = ("beta", "shape", "error_precision", "sd", "correlation")
+        return {"hazard": of_hazard, "b": (*of_markers, "hazard")}
 
 
 def _normal(mean: Array, precision: Array) -> dist.Distribution:

@@ -1,6 +1,8 @@
 """The likelihood of one longitudinal outcome, given the random effects."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +10,13 @@ import numpy as np
 
 from pyjm.model.families import Family
 from pyjm.model.linear import STATIC, Array, LinearPredictor, combine, gather
+from pyjm.model.links import IDENTITY
+
+
+def dispersions(families: Sequence[Family], sigmas: Array, shapes: Array) -> list[list[Array]]:
+    """Deal the σs and the shapes, which lie along the first axis, into each family's φ."""
+    sigmas, shapes = iter(sigmas), iter(shapes)
+    return [[*islice(sigmas, f.has_sigma), *islice(shapes, len(f.shapes))] for f in families]
 
 
 @jax.tree_util.register_dataclass
@@ -16,9 +25,9 @@ class Measurements:
     """One outcome's N observed values."""
 
     family: Family = field(metadata=STATIC)
-    subject: Array  # (N,) positions on the subject axis
+    subject: Array  # (N,) positions on the subject axis, or None if all are one subject's
     y: Array  # (N,)
-    trials: Array  # (N,) ones, except for binomial counts
+    extra: Array  # (N,) see Response
     predictor: LinearPredictor
     constant: Array  # (N,) the part of each log density that no parameter enters
 
@@ -30,13 +39,13 @@ class Measurements:
     def q(self) -> int:
         return len(self.predictor.Z)
 
-    def log_densities(self, beta: Array, b: Array, sigma: Array) -> Array:
+    def log_densities(self, beta: Array, b: Array, phi: Array) -> Array:
         """log p(y_j | b) for each measurement, given the (q, n) random effects."""
-        eta = self.predictor(beta, gather(b, self.subject))
-        return self.family.kernel(self.y, self.trials, eta, sigma) + self.constant
+        eta = self.predictor(beta, b if self.subject is None else gather(b, self.subject))
+        return self.family.kernel(self.y, self.extra, eta, phi) + self.constant
 
-    def log_likelihood(self, beta: Array, b: Array, sigma: Array) -> Array:
-        return self.log_densities(beta, b, sigma).sum()
+    def log_likelihood(self, beta: Array, b: Array, phi: Array) -> Array:
+        return self.log_densities(beta, b, phi).sum()
 
 
 @jax.tree_util.register_dataclass
@@ -47,6 +56,7 @@ class CrossProducts:
     y is net of the offset. Products with Z are per subject; the others are over everyone.
     """
 
+    family: Family = field(metadata=STATIC)
     ZZ: Array  # (q, q, n)
     XZ: Array  # (p, q, n)
     yZ: Array  # (q, n)
@@ -65,6 +75,7 @@ class CrossProducts:
             return np.reshape(sums, (len(columns), len(Z), n))
 
         return cls(
+            family=data.family,
             ZZ=by_subject(Z),
             XZ=by_subject(X),
             yZ=by_subject([y])[0],
@@ -83,11 +94,13 @@ class CrossProducts:
     def q(self) -> int:
         return len(self.ZZ)
 
-    def quadratic(self, beta: Array, sigma: Array) -> tuple[Array, Array]:
+    def quadratic(self, beta: Array, phi: Array) -> tuple[Array, Array]:
         """(P, r) such that the log likelihood is r'b - b'Pb / 2, plus terms free of b."""
+        (sigma,) = phi
         return self.ZZ / sigma**2, (self.yZ - combine(beta, self.XZ)) / sigma**2
 
-    def log_likelihood(self, beta: Array, b: Array, sigma: Array) -> Array:
+    def log_likelihood(self, beta: Array, b: Array, phi: Array) -> Array:
+        (sigma,) = phi
         residual_Z = self.yZ - combine(beta, self.XZ)
         squares = (
             self.yy
@@ -95,3 +108,16 @@ class CrossProducts:
             + (b * ((self.ZZ * b[:, None]).sum(axis=0) - 2 * residual_Z)).sum()
         )
         return self.constant - 0.5 * squares / sigma**2 - self.size * jnp.log(sigma)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Frailty:
+    """A random effect that only the hazard sees: an outcome that is never measured."""
+
+    p = 0
+    q = 1
+    family = Family(IDENTITY)
+
+    def log_likelihood(self, beta: Array, b: Array, phi: Array) -> Array:
+        return 0.0

@@ -12,7 +12,7 @@ from pyjm.errors import InputError, check_switch, listing, unknown
 from pyjm.model.linear import Array
 
 # How the settings of a mixed model alone begin.
-_MIXED = ("autoscale", "normal", "betas", "sigma", "D")
+_MIXED = ("autoscale", "normal", "betas", "sigma", "shapes", "D")
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,8 @@ class Priors:
     # σ² ~ inverse gamma(shape, rate)
     sigma_shape: float = 0.01
     sigma_rate: float = 0.01
+    # The log or logit of each of a family's shapes ~ N(its centre, sd²)
+    shapes_sd: float = 3.0
     # D: standard deviations ~ half-t(df, scale), correlations ~ LKJ(lkj)
     D_df: float = 3.0
     D_scale: float = 2.5
@@ -79,7 +81,9 @@ class Priors:
             settings if with_event else {n: settings[n] for n in settings if n.startswith(_MIXED)}
         )
 
-    def describe(self, with_event: bool, with_tve: bool) -> list[str]:
+    def describe(
+        self, with_event: bool, with_tve: bool, with_spline: bool, with_shapes: bool
+    ) -> list[str]:
         shrunk = (
             f"N(0, tau psi) with 1/tau ~ gamma({self.global_shape:g}, {self.global_rate:g}) and "
             f"1/psi ~ gamma({self.local_shape:g}, {self.local_rate:g})"
@@ -90,11 +94,16 @@ class Priors:
             f"sigma^2 ~ inverse gamma({self.sigma_shape:g}, {self.sigma_rate:g})",
             f"  D: StdDev ~ half-t({self.D_df:g}, {self.D_scale:g}); Corr ~ LKJ({self.D_lkj:g})",
         ]
+        if with_shapes:
+            lines.append(f"  the log or logit of each shape ~ N(its centre, {self.shapes_sd:g}^2)")
         if with_event:
             gammas = shrunk if self.shrink_gammas else f"N(0, {self.gammas_var:g})"
             alphas = shrunk if self.shrink_alphas else f"N(0, {self.alphas_var:g})"
             lines += [
                 f"  gammas ~ {gammas}; alphas ~ {alphas}",
+            ]
+        if with_spline:
+            lines += [
                 f"  baseline smoothing ~ gamma({self.baseline_shape:g}, rate) up to about "
                 f"{self.baseline_max:g}; rate ~ gamma({self.baseline_hyper_shape:g}, "
                 f"{self.baseline_hyper_rate:g})",

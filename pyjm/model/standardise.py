@@ -16,7 +16,7 @@ from pyjm.model.covariance import Pairs, correlated_pairs
 from pyjm.model.hazard_priors import HazardInput, build_survival
 from pyjm.model.joint import Coefficients, Longitudinal, Model
 from pyjm.model.linear import Array, LinearPredictor
-from pyjm.model.markers import CrossProducts, Measurements
+from pyjm.model.markers import CrossProducts, Frailty, Measurements
 from pyjm.model.priors import Priors
 
 
@@ -39,16 +39,32 @@ class _Scales:
         return predictor.rebased(self.betas.centre, self.betas.basis, self.random_basis)
 
 
+_FRAILTY = _Scales(
+    Coefficients(np.zeros(0), np.eye(0), np.zeros(0), np.zeros(0)), np.zeros(0), np.eye(1)
+)
+
+
 def build_model(
-    markers: Sequence[MarkerInput], n: int, hazard: HazardInput | None, priors: Priors
+    markers: Sequence[MarkerInput],
+    n: int,
+    independent: Sequence[tuple[int, int]],
+    hazard: HazardInput | None,
+    priors: Priors,
 ) -> Model:
     """The model of ``n`` subjects' markers and, if there is a hazard, of their events."""
     scales = [_marker_scales(marker, priors) for marker in markers]
-    longitudinal = _longitudinal(markers, n, scales, priors)
+    blocks = [marker.blocks for marker in markers]
+    if hazard and hazard.has_frailty:
+        independent = [*independent, *((len(markers), k) for k in range(len(markers)))]
+        scales, blocks = [*scales, _FRAILTY], [*blocks, [1]]
+    longitudinal = _longitudinal(
+        markers, n, scales, _uncorrelated_pairs(blocks, independent), priors
+    )
     q = len(longitudinal.D_scale)
     start = {
         "beta": np.concatenate([scale.beta_start for scale in scales]),
         "error_precision": np.zeros_like(longitudinal.sigma_unit),
+        "shape": np.array([shape.centre for m in markers for shape in m.data.family.shapes]),
         "sd": np.full(q, np.log(0.5)),
         "correlation": np.zeros(len(correlated_pairs(q, longitudinal.uncorrelated))),
         "b": np.zeros((q, n)),
@@ -61,7 +77,7 @@ def build_model(
     )
     hazard = replace(hazard, data=replace(hazard.data, associations=terms))
     survival = build_survival(hazard, [scale.beta_start for scale in scales], priors)
-    start["smoothing"] = np.full(survival.strata, np.log(100))
+    start["smoothing"] = np.full(survival.splines, np.log(100))
     if len(survival.shapes):
         start["precisions"] = np.zeros_like(survival.shapes)
     start["hazard"] = np.zeros_like(survival.coefficients.mean)
@@ -72,12 +88,12 @@ def _marker_scales(marker: MarkerInput, priors: Priors) -> _Scales:
     data = marker.data
     size = np.sqrt(len(data.y))
     X, Z = data.predictor.X.T, data.predictor.Z.T
-    y = data.family.working_response(data.y, data.trials) - data.predictor.offset
+    y = data.family.working_response(data.y, data.extra) - data.predictor.offset
     mean, sd = priors.stated(marker.beta_names, priors.betas_var)
     basis = orthonormal_basis(X / size, free=np.isnan(sd))
     centre, fitted = np.linalg.lstsq(X @ basis, np.c_[np.full_like(y, y.mean()), y])[0].T
     residuals = y - X @ basis @ fitted
-    y_unit, b_unit = (_spread(y), _spread(residuals)) if data.family.is_normal else (1.0, 1.0)
+    y_unit, b_unit = (_spread(y), _spread(residuals)) if data.family.has_sigma else (1.0, 1.0)
     random_bases = [
         orthonormal_basis(block / size, free=np.full(block.shape[1], priors.autoscale))
         for block in np.split(Z, np.cumsum(marker.blocks)[:-1], axis=1)
@@ -94,17 +110,21 @@ def _spread(values: Array) -> float:
 
 
 def _longitudinal(
-    inputs: Sequence[MarkerInput], n: int, scales: Sequence[_Scales], priors: Priors
+    inputs: Sequence[MarkerInput],
+    n: int,
+    scales: Sequence[_Scales],
+    uncorrelated: Pairs,
+    priors: Priors,
 ) -> Longitudinal:
-    markers: list[Measurements | CrossProducts] = []
+    markers: list[Measurements | CrossProducts | Frailty] = []
     sigma_units = []
-    for marker, scale in zip(inputs, scales, strict=True):
+    for marker, scale in zip(inputs, scales, strict=False):
         data = replace(marker.data, predictor=scale.rebase(marker.data.predictor))
-        if data.family.is_normal:
-            markers.append(products := CrossProducts.of(data, n))
+        if data.family.has_sigma:
+            products = CrossProducts.of(data, n)
             sigma_units.append(_within_subject_sd(products, scale.beta_start))
-        else:
-            markers.append(data)
+        markers.append(products if data.family.is_normal else data)
+    markers += [Frailty()] * (len(scales) - len(inputs))
 
     random_basis = block_diag(*(scale.random_basis for scale in scales))
     sigma_unit = np.array(sigma_units)
@@ -112,7 +132,7 @@ def _longitudinal(
     return Longitudinal(
         markers=tuple(markers),
         n=n,
-        uncorrelated=_uncorrelated_pairs([marker.blocks for marker in inputs]),
+        uncorrelated=uncorrelated,
         betas=Coefficients(
             centre=np.concatenate([scale.betas.centre for scale in scales]),
             basis=block_diag(*(scale.betas.basis for scale in scales)),
@@ -123,21 +143,24 @@ def _longitudinal(
         sigma_unit=sigma_unit,
         sigma_shape=priors.sigma_shape,
         sigma_rate=priors.sigma_rate / sigma_unit ** (2 * as_written),
+        shapes_sd=priors.shapes_sd,
         D_df=priors.D_df,
         D_scale=priors.D_scale / np.diagonal(random_basis) ** as_written,
         D_lkj=priors.D_lkj,
     )
 
 
-def _uncorrelated_pairs(blocks: Sequence[Sequence[int]]) -> Pairs:
-    """Effects in different bar terms of one outcome. Effects of different outcomes correlate."""
+def _uncorrelated_pairs(
+    blocks: Sequence[Sequence[int]], independent: Sequence[tuple[int, int]]
+) -> Pairs:
+    """Effects in different bar terms of one outcome, and those of independent outcomes."""
     labels = [(k, j) for k, sizes in enumerate(blocks) for j in range(len(sizes))]
     labels = [(k, j) for k, j in labels for _ in range(blocks[k][j])]
     return tuple(
         (row, column)
         for row, (outcome, block) in enumerate(labels)
         for column, other in enumerate(labels[:row])
-        if other[0] == outcome and other[1] != block
+        if (other[0] == outcome and other[1] != block) or (outcome, other[0]) in independent
     )
 
 

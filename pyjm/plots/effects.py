@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from pyjm.analysis.report import number
-from pyjm.plots.style import colour, panels
+from pyjm.plots.style import band, colour, panels
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -40,7 +40,7 @@ def baseline_hazard(curves: pd.DataFrame, time_label: str, interval: str) -> Fig
     """``curves`` has the columns stratum, time, median, lower and upper."""
     with panels(1, size=(6.4, 3.8)) as (figure, (axes,)):
         for j, (stratum, curve) in enumerate(curves.groupby("stratum", sort=False)):
-            _band(axes, curve, "median", str(stratum), colour(j))
+            band(axes, curve, "median", str(stratum), colour(j))
         axes.set(xlabel=time_label, ylabel="Baseline hazard")
         axes.set_title(f"With covariates and markers at zero: median and {interval}")
         axes.set_ylim(bottom=0)
@@ -57,19 +57,13 @@ def time_varying_effects(
     with panels(terms.ngroups, size=(6.4, 3.8), per_row=2) as (figure, grid):
         for axes, (term, effects) in zip(grid, terms, strict=True):
             for j, (effect, curve) in enumerate(effects.groupby("effect", sort=False)):
-                _band(axes, curve, "estimate", str(effect), colour(j))
+                band(axes, curve, "estimate", str(effect), colour(j))
             if len(axes.lines) > 1:
                 axes.legend()
             label = "Hazard ratio" if as_ratio else "Log hazard ratio"
             axes.set(title=term, xlabel=time_label, ylabel=f"{label} ({interval})")
             axes.axhline(float(as_ratio), color="grey", linewidth=0.8, linestyle="--")
     return figure
-
-
-def _band(axes: Axes, curve: pd.DataFrame, centre: str, label: str, shade: str) -> None:
-    axes.fill_between(curve["time"], curve["lower"], curve["upper"], color=shade, alpha=0.2, lw=0)
-    axes.plot(curve["time"], curve[centre], color=shade, linewidth=2, label=label)
-    axes.margins(x=0)
 
 
 def _plain_log_ticks(axes: Axes) -> None:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    import pandas as pd
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
@@ -28,14 +29,27 @@ def colour(index: int) -> str:
 
 
 @contextmanager
+def figure_of(size: tuple[float, float]) -> Iterator[Figure]:
+    """A new figure of the given size in inches. Draw on it inside the block."""
+    import matplotlib.pyplot as plt  # slow to import
+
+    with plt.rc_context(_SETTINGS):  # type: ignore[arg-type]
+        yield plt.figure(figsize=size, layout="constrained")
+
+
+@contextmanager
 def panels(
     count: int, size: tuple[float, float], per_row: int = 3
 ) -> Iterator[tuple[Figure, list[Axes]]]:
-    """A new figure with ``count`` panels, each of the given size in inches."""
-    import matplotlib.pyplot as plt  # slow to import
-
+    """A new figure with ``count`` panels, each of the given size."""
     columns = min(count, per_row)
     rows = -(-count // columns)
-    with plt.rc_context(_SETTINGS):  # type: ignore[arg-type]
-        figure = plt.figure(figsize=(size[0] * columns, size[1] * rows + 0.4), layout="constrained")
+    with figure_of((size[0] * columns, size[1] * rows + 0.4)) as figure:
         yield figure, [figure.add_subplot(rows, columns, j + 1) for j in range(count)]
+
+
+def band(axes: Axes, curve: pd.DataFrame, centre: str, label: str, shade: str) -> None:
+    """A curve over time, with its interval from the columns lower and upper."""
+    axes.fill_between(curve["time"], curve["lower"], curve["upper"], color=shade, alpha=0.2, lw=0)
+    axes.plot(curve["time"], curve[centre], color=shade, linewidth=2, label=label)
+    axes.margins(x=0)

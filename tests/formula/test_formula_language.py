@@ -202,7 +202,7 @@ REFUSED = [
     ("y ~ (0 | id)", "no random effect"),
     ("y ~ (offset(year) | id)", "cannot be a random effect"),
     ("y ~ drug * (1 | id)", "part of an interaction"),
-    ("y ~ drug:strata(sex)", "part of an interaction"),
+    ("y ~ drug:strata(sex, edema)", "part of an interaction"),
     ("y ~ drug * cluster(id)", "part of an interaction"),
     ("y ~ year - offset(age)", "or be removed"),
     ("y ~ I(strata(sex))", "term of its own"),

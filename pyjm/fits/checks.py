@@ -1,0 +1,117 @@
+"""The fitted subjects under the model: fitted values, residuals and trajectories."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from pyjm.analysis.forecast import check_efficiency
+from pyjm.design.cohort import visit_times, with_subjects
+from pyjm.design.intervals import risk_intervals
+from pyjm.design.newdata import NewSubjects
+from pyjm.design.subjects import places_among
+from pyjm.errors import InputError, check_switch, unknown
+from pyjm.fits.prediction import Options, hazard_of, read_times, time_variable
+from pyjm.fits.record import Data
+from pyjm.inference.effects import Effects
+from pyjm.model.linear import Array
+from pyjm.model.tiles import Tiles
+
+if TYPE_CHECKING:
+    from pyjm.fits.sampled import SampledFit
+
+_DRAWS = 500
+
+
+def own_tiles(fit: "SampledFit", data: Data) -> Tiles:
+    """All that the data say of each subject, their event included."""
+    if data.cohort is None:
+        return fit._forecaster.tiles(data.visits, len(data.ids))
+    intervals = risk_intervals(data.cohort, hazard_of(fit).covariates)
+    return fit._forecaster.tiles_at(data.cohort, intervals, data.cohort.end, np.zeros(0), 1)[0]
+
+
+def effect_moments(fit: "SampledFit", data: Data) -> Array:
+    """The (2, q, n) means and SDs of b, for a fit whose chains did not leave them."""
+
+    def moments(i: int, effects: Effects) -> Array:
+        b = effects.b.reshape(len(effects.weights), -1)
+        mean = effects.weights @ b
+        return np.array([mean, np.sqrt(effects.weights @ (b - mean) ** 2)])
+
+    return np.stack(fit._forecaster.conditioner(_DRAWS).each(own_tiles(fit, data), 1, moments), -1)
+
+
+def fitted_values(fit: "SampledFit", outcome: str | int, kind: str) -> pd.DataFrame:
+    """The columns observed, fitted and sd, with the user's index and in the user's order."""
+    if kind not in ("subject", "population"):
+        raise unknown("type", kind, ("subject", "population"))
+    k, forecaster = fit._place(outcome), fit._forecaster
+    visits, theta = fit._data.visits[k], forecaster.theta
+    data, table = visits.outcome.measurements(visits.subject), visits.outcome.table
+    eta = data.predictor.offset + theta.betas[k].mean(axis=0) @ data.predictor.X
+    if kind == "subject":
+        b = np.split(fit._effects[0], np.cumsum(forecaster.sizes))[k]
+        eta += (data.predictor.Z * b[:, data.subject]).sum(axis=0)
+    phi, family = [values.mean() for values in theta.phis[k]], data.family
+    columns = {
+        "observed": family.observed(data.y, data.extra),
+        "fitted": family.mean(eta, phi),
+        "sd": np.sqrt(family.variance(data.extra, eta, phi)),
+    }
+    values = pd.DataFrame(columns, table.frame.index[visits.outcome.is_used]).sort_index()
+    return values.set_axis(table.original.index[values.index])
+
+
+def residuals(fit: "SampledFit", outcome: str | int, kind: str, standardised: bool) -> pd.Series:
+    check_switch("standardised", standardised)
+    if standardised and kind == "population":
+        raise InputError('Only residuals of type="subject" can be standardised.')
+    values = fitted_values(fit, outcome, kind)
+    differences = values["observed"] - values["fitted"]
+    return (differences / values["sd"] if standardised else differences).rename("residual")
+
+
+def martingale_residuals(fit: "SampledFit") -> pd.Series:
+    data, conditioner = fit._data, fit._forecaster.conditioner(_DRAWS)
+    assert data.cohort is not None
+    times = data.cohort.events.times
+    if (times.has_event != times.is_exact).any():
+        raise InputError("Martingale residuals need event times that are not interval censored.")
+    tiles = own_tiles(fit, data)
+
+    def expected(i: int, effects: Effects) -> tuple[float, float]:
+        total = np.nan_to_num(conditioner.cumulative_hazards(tiles, i, effects).sum(axis=0))
+        return total @ effects.weights, effects.efficiency
+
+    cumulative, efficiency = np.transpose(conditioner.each(tiles, 1, expected))
+    check_efficiency(efficiency, data.cohort.name)
+    return pd.Series(
+        np.bincount(data.cohort.subject, times.is_exact) - cumulative, data.ids, name="residual"
+    )
+
+
+def own_subjects(fit: "SampledFit", ids: Any, time_var: Any) -> tuple[NewSubjects, Data]:
+    """Some of the fitted subjects, with the times of their visits."""
+    data, time_var = fit._data, time_variable(fit, time_var)
+    is_kept = np.ones(len(data.ids), bool)
+    if ids is not None:
+        is_kept = np.isin(
+            np.arange(len(data.ids)), places_among(data.ids, np.ravel(ids), "the fit")
+        )
+    visits = tuple(replace(v, time=visit_times(v.outcome, time_var)) for v in data.visits)
+    history = (data.cohort.events, data.cohort.subject) if data.cohort else ()
+    subjects = NewSubjects(data.ids, time_var, visits, *history).only(is_kept)
+    cohort = data.cohort and with_subjects(data.cohort, is_kept)
+    return subjects, replace(data, ids=subjects.ids, visits=subjects.visits, cohort=cohort)
+
+
+def trajectories(
+    fit: "SampledFit", times: Any, ids: Any, time_var: Any, level: float
+) -> pd.DataFrame:
+    options, (subjects, data) = Options(level, _DRAWS, 1), own_subjects(fit, ids, time_var)
+    times = read_times(times, fit._record.hazard)
+    return fit._forecaster.trajectories(
+        own_tiles(fit, data), subjects, times, level, options.draws, options.seed
+    )

@@ -1,0 +1,72 @@
+"""Posterior predictive checks: statistics of the data, beside those of replicates."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from pyjm.analysis.curves import POINTS, against_replicates, kaplan_meier
+from pyjm.errors import InputError
+from pyjm.fits.simulation import observed_first_events
+
+if TYPE_CHECKING:
+    from pyjm.fits.sampled import SampledFit
+
+_REPLICATES = 200
+_MAX_VALUES = 20_000_000
+_TIME_GROUPS = 10
+
+
+def of_markers(fit: "SampledFit", level: float, seed: int) -> pd.DataFrame:
+    """Each outcome's distribution function and, in a joint model, its mean over time.
+
+    The replicates keep each subject's random effects. New subjects would leave at other times.
+    """
+    size = _size(fit)
+    replicates, parts = fit.simulate(size, random_effects="fitted", seed=seed).measurements, []
+    for visits in fit._data.visits:
+        outcome = visits.outcome.take(visits.outcome.is_used)
+        simulated = replicates.loc[replicates["outcome"] == outcome.name, "value"].to_numpy()
+        values = np.vstack([outcome.y, simulated.reshape(size, -1)])
+        values = values.clip(*outcome.family.limits(outcome.y, outcome.extra))
+        values = outcome.family.observed(values, outcome.extra)
+
+        x = np.unique(np.quantile(values[0], np.linspace(0, 1, POINTS), method="inverted_cdf"))
+        below = np.array([np.sort(row).searchsorted(x, "right") for row in values]) / len(outcome.y)
+        labels = {"x_label": "Value", "y_label": "Share at or below", "is_step": True}
+        parts.append(
+            against_replicates(x, below[0], below[1:], level).assign(title=outcome.name, **labels)
+        )
+        if fit._data.cohort:
+            time = visits.time[visits.outcome.is_used]
+            group = np.quantile(time, np.linspace(0, 1, _TIME_GROUPS + 1)).searchsorted(time)
+            x, observed, *means = (
+                pd.DataFrame(np.vstack([time, values]).T).groupby(group).mean().to_numpy().T
+            )
+            labels = {"x_label": fit._data.cohort.time_var, "y_label": "Mean", "is_step": False}
+            parts.append(
+                against_replicates(x, observed, np.array(means), level).assign(
+                    title=outcome.name, **labels
+                )
+            )
+    return pd.concat(parts, ignore_index=True)
+
+
+def of_survival(fit: "SampledFit", level: float, seed: int) -> pd.DataFrame:
+    """The Kaplan-Meier curve of the time to a first event, against those of new subjects."""
+    cohort, size = fit._data.cohort, _size(fit)
+    assert cohort is not None
+    if (cohort.events.times.has_event != cohort.events.times.is_exact).any():
+        raise InputError("A Kaplan-Meier curve needs event times that are not interval censored.")
+    events = fit.simulate(size, seed=seed).events
+    assert events is not None
+    times, has_event = (events[name].to_numpy().reshape(size, -1) for name in ("time", "event"))
+    x = np.linspace(cohort.entry.min(), cohort.end.max(), POINTS)
+    curves = [kaplan_meier(cohort.entry, *pair, x) for pair in zip(times, has_event, strict=True)]
+    observed = kaplan_meier(cohort.entry, *observed_first_events(cohort), x)
+    labels = {"title": "Kaplan-Meier curve", "y_label": "Probability of no event", "is_step": True}
+    return against_replicates(x, observed, np.array(curves), level).assign(**labels)
+
+
+def _size(fit: "SampledFit") -> int:
+    return min(_REPLICATES, _MAX_VALUES // sum(len(v.subject) for v in fit._data.visits))

@@ -1,0 +1,189 @@
+"""How well a fit predicts: discrimination, prediction error and calibration.
+
+Each measure looks at the subjects who are at risk at ``t_start``, predicts from what was known by
+then, and sets that against what happened by ``t_horiz``.
+"""
+
+from dataclasses import replace
+from typing import Any, TypedDict, TypeVar, Unpack
+
+import numpy as np
+
+from pyjm.analysis import accuracy, scores
+from pyjm.analysis.accuracy import Window
+from pyjm.analysis.scores import Score
+from pyjm.errors import InputError, check_switch, unknown
+from pyjm.fits.keywords import checks_keywords
+from pyjm.fits.prediction import Options, read_time
+from pyjm.fits.risks import Question, answers
+from pyjm.model.linear import Array
+from pyjm.plots import scores as plots
+
+_HORIZONS = 30  # over which a prediction error is integrated
+T = TypeVar("T", bound=Score | scores.Calibration)
+
+
+class Keywords(TypedDict, total=False):
+    """What every measure takes; ``auc_jm`` describes them."""
+
+    cause: str
+    event_data: Any
+    id_var: str
+    time_var: str
+    interval_censored: str
+    level: float
+    draws: int
+    seed: int
+
+
+class Roc(scores.Roc):
+    def plot(self) -> Any:
+        """The curve, with its best thresholds marked."""
+        return plots.roc(
+            self.table, self.best, f"AUC {self.estimate:.3f} ({self.lower:.3f} to {self.upper:.3f})"
+        )
+
+
+class Calibration(scores.Calibration):
+    def plot(self) -> Any:
+        """Observed against predicted risk in each group."""
+        return plots.calibration(self.table)
+
+
+@checks_keywords
+def auc_jm(
+    fit: Any, newdata: Any, t_start: float, t_horiz: float, **keywords: Unpack[Keywords]
+) -> Score:
+    """The chance that a case has a higher predicted risk than a control: JMbayes's ``aucJM``.
+
+    A subject is at risk if T > t_start, and a case if T ≤ t_horiz. Censoring in between is allowed
+    for by inverse probability weights. The result has ``estimate``, ``lower``, ``upper`` and
+    ``counts``.
+
+    Parameters
+    ----------
+    fit
+        A joint fit, a Cox fit, or the result of ``cross_validate``.
+    newdata
+        The subjects' visits, with their covariates and the columns of ``Surv()``. Visits after
+        ``t_start`` are not used.
+    cause
+        With several kinds of event, the one to be predicted. The others count as controls.
+    event_data
+        The outcomes, laid out like the fitted event table, if they are not in ``newdata``.
+    id_var, time_var
+        For a Cox fit, the columns of ids (by default its ``cluster()``, or ``id``) and, if a
+        covariate changes between visits, of their times.
+    interval_censored
+        ``"error"``, or ``"midpoint"`` to place an event in the middle of an interval that spans
+        ``t_start`` or ``t_horiz``.
+    level, draws, seed
+        As in ``survfit_jm``.
+    """
+    window, risks, level = _prepare(fit, newdata, t_start, t_horiz, 1, keywords)
+    return _named(accuracy.auc(window, risks[:, 0], level), keywords)
+
+
+@checks_keywords
+def roc_jm(
+    fit: Any, newdata: Any, t_start: float, t_horiz: float, **keywords: Unpack[Keywords]
+) -> Roc:
+    """The ROC curve behind ``auc_jm``, with ``table``, the ``best`` thresholds and ``plot()``."""
+    window, risks, level = _prepare(fit, newdata, t_start, t_horiz, 1, keywords)
+    return _named(Roc(**vars(accuracy.roc(window, risks[:, 0], level))), keywords)
+
+
+@checks_keywords
+def prederr_jm(
+    fit: Any,
+    newdata: Any,
+    t_start: float,
+    t_horiz: float,
+    *,
+    integrated: bool = False,
+    **keywords: Unpack[Keywords],
+) -> Score:
+    """The Brier score at ``t_horiz`` or, if ``integrated``, its mean over the window.
+
+    The other arguments are those of ``auc_jm``.
+    """
+    check_switch("integrated", integrated)
+    window, risks, level = _prepare(
+        fit, newdata, t_start, t_horiz, _HORIZONS if integrated else 1, keywords
+    )
+    if integrated:
+        return _named(
+            accuracy.integrated_brier(window, _horizons(t_start, t_horiz, _HORIZONS), risks, level),
+            keywords,
+        )
+    return _named(accuracy.brier(window, risks[:, 0], level), keywords)
+
+
+@checks_keywords
+def cindex_jm(
+    fit: Any, newdata: Any, t_start: float, t_horiz: float, **keywords: Unpack[Keywords]
+) -> Score:
+    """The chance that, of two subjects, the one with the earlier event had the higher risk.
+
+    It is Uno's concordance over the window. The arguments are those of ``auc_jm``.
+    """
+    window, risks, level = _prepare(fit, newdata, t_start, t_horiz, 1, keywords)
+    return _named(accuracy.concordance_index(window, risks[:, 0], level), keywords)
+
+
+@checks_keywords
+def calibration_jm(
+    fit: Any,
+    newdata: Any,
+    t_start: float,
+    t_horiz: float,
+    *,
+    groups: int = 5,
+    **keywords: Unpack[Keywords],
+) -> Calibration:
+    """Observed against predicted risk in ``groups`` of equal size, with ``table`` and ``plot()``.
+
+    ``estimate`` is the integrated calibration index. The other arguments are those of ``auc_jm``.
+    """
+    window, risks, level = _prepare(fit, newdata, t_start, t_horiz, 1, keywords)
+    return _named(
+        Calibration(**vars(accuracy.calibration(window, risks[:, 0], groups, level))), keywords
+    )
+
+
+def _prepare(
+    fit: Any, newdata: Any, t_start: Any, t_horiz: Any, horizons: int, keywords: Keywords
+) -> tuple[Window, Array, float]:
+    options = Options(
+        keywords.get("level", 0.95), keywords.get("draws", 250), keywords.get("seed", 1)
+    )
+    t_start, t_horiz = read_time("t_start", t_start), read_time("t_horiz", t_horiz)
+    if t_horiz <= t_start:
+        raise InputError(
+            f"t_horiz is a time, and must be after t_start, but {t_horiz:g} ≤ {t_start:g}."
+        )
+    interval_censored = keywords.get("interval_censored", "error")
+    if interval_censored not in ("error", "midpoint"):
+        raise unknown("choice of interval_censored", interval_censored, ("error", "midpoint"))
+    question = Question(
+        t_start,
+        _horizons(t_start, t_horiz, horizons),
+        keywords.get("cause"),
+        keywords.get("event_data"),
+        keywords.get("id_var"),
+        keywords.get("time_var"),
+        interval_censored,
+        options.draws,
+        options.seed,
+    )
+    found = answers(fit, newdata, question)
+    return Window(found.time, found.kind, t_start, t_horiz), found.risks, options.level
+
+
+def _horizons(t_start: float, t_horiz: float, size: int) -> Array:
+    return np.linspace(t_start, t_horiz, size + 1)[1:]
+
+
+def _named(result: T, keywords: Keywords) -> T:
+    cause = keywords.get("cause")
+    return result if cause is None else replace(result, target=f"{result.target} (cause: {cause})")

@@ -1,0 +1,171 @@
+"""Replicates of a fit's data, drawn from its posterior predictive distribution."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from pyjm.analysis.curves import kaplan_meier
+from pyjm.design.cohort import Cohort
+from pyjm.design.intervals import risk_intervals
+from pyjm.errors import InputError, check_whole_number, unknown
+from pyjm.fits.checks import own_tiles
+from pyjm.fits.prediction import hazard_of
+from pyjm.inference.effects import LANES, Batch, Effects, in_threads
+from pyjm.model.linear import Array
+from pyjm.model.tiles import Parameters
+from pyjm.model.transforms import OUTSIDE_DOMAIN
+
+if TYPE_CHECKING:
+    from pyjm.fits.sampled import SampledFit
+
+_PANELS = 60  # the hazard is taken as constant over each of these parts of follow-up
+_MAX_VALUES = 50_000_000
+
+
+@dataclass(frozen=True)
+class Simulated:
+    """The result of ``simulate``.
+
+    Attributes
+    ----------
+    measurements
+        The columns replicate, id, outcome, row (its label in the data) and value; and in a joint
+        model, time. New subjects have no measurement after their simulated follow-up.
+    events
+        The columns replicate, id, time, event and cause, for each subject's first event. Censoring
+        is as in the data. None for a mixed model.
+    """
+
+    measurements: pd.DataFrame
+    events: pd.DataFrame | None
+
+
+def simulate(fit: "SampledFit", nsim: int, random_effects: str, seed: int) -> Simulated:
+    data = fit._data
+    check_whole_number("nsim", nsim, 1, _MAX_VALUES // sum(len(v.subject) for v in data.visits))
+    check_whole_number("seed", seed, 0, 2**128)
+    if random_effects not in ("new", "fitted"):
+        raise unknown("choice of random_effects", random_effects, ("new", "fitted"))
+    rng = np.random.default_rng(seed)
+    theta, b = (_new_effects if random_effects == "new" else fitted_effects)(fit, nsim, rng)
+    measurements = marker_replicates(fit, theta, b, rng)
+    if data.cohort is None:
+        return Simulated(measurements.drop(columns=["time", "subject", "extra"]), None)
+
+    time, cause = first_events(fit, data.cohort, theta, b, rng)
+    if random_effects == "new":
+        is_seen = measurements["time"] <= time[measurements["replicate"], measurements["subject"]]
+        measurements = measurements[is_seen].reset_index(drop=True)
+    names = np.array([*(t.name for t in data.cohort.process.transitions), None])
+    replicate, subject = np.indices(time.shape).reshape(2, -1)
+    events = {"time": time.ravel(), "event": cause.ravel() >= 0, "cause": names[cause.ravel()]}
+    return Simulated(
+        measurements.drop(columns=["subject", "extra"]),
+        pd.DataFrame({"replicate": replicate, data.ids.name: data.ids[subject], **events}),
+    )
+
+
+def _new_effects(
+    fit: "SampledFit", nsim: int, rng: np.random.Generator
+) -> tuple[Parameters, Array]:
+    theta = fit._forecaster.theta
+    theta = theta.take(rng.choice(len(theta.D), nsim, replace=nsim > len(theta.D)))
+    noise = rng.standard_normal((nsim, len(fit._data.ids), theta.D.shape[-1]))
+    return theta, noise @ np.linalg.cholesky(theta.D).mT
+
+
+def fitted_effects(
+    fit: "SampledFit", nsim: int, rng: np.random.Generator
+) -> tuple[Parameters, Array]:
+    """Draws of θ, and (nsim, n, q) draws of b given each of them and the data."""
+    conditioner, seed = fit._forecaster.conditioner(LANES), int(rng.integers(2**63))
+    draws = rng.choice(LANES, nsim, replace=nsim > LANES)
+
+    def pick(i: int, effects: Effects) -> Array:
+        weights = effects.weights.reshape(effects.b.shape[:2])[draws]
+        races = np.random.default_rng([seed, i]).exponential(size=weights.shape) / weights
+        return effects.b[draws, races.argmin(axis=1)]
+
+    b = conditioner.each(own_tiles(fit, fit._data), seed, pick, is_shared=False)
+    return conditioner.theta.take(draws), np.stack(b, axis=1)
+
+
+def marker_replicates(
+    fit: "SampledFit", theta: Parameters, b: Array, rng: np.random.Generator
+) -> pd.DataFrame:
+    ids, parts = fit._data.ids, []
+    effects = np.split(b, np.cumsum(fit._forecaster.sizes), axis=-1)
+    for k, visits in enumerate(fit._data.visits):
+        outcome, data = visits.outcome, visits.outcome.measurements(visits.subject)
+        eta = data.predictor.offset + theta.betas[k] @ data.predictor.X
+        eta += np.einsum("sjq,qj->sj", effects[k][:, data.subject], data.predictor.Z)
+        values = data.family.simulate(rng, data.extra, eta, [phi[:, None] for phi in theta.phis[k]])
+        replicate, j = np.indices(values.shape).reshape(2, -1)
+        rows = outcome.table.original.index[outcome.table.frame.index[outcome.is_used]]
+        columns = {
+            "replicate": replicate,
+            ids.name: ids[data.subject[j]],
+            "outcome": outcome.name,
+            "row": rows.to_flat_index()[j],
+            "time": visits.time[outcome.is_used][j],
+            "value": values.ravel(),
+        }
+        parts.append(pd.DataFrame(columns | {"subject": data.subject[j], "extra": data.extra[j]}))
+    return pd.concat(parts, ignore_index=True)
+
+
+def observed_first_events(cohort: Cohort) -> tuple[Array, Array]:
+    """Each subject's time of a first event or of censoring, and whether it is an event."""
+    times, first = cohort.events.times, np.full(len(cohort.ids), np.inf)
+    np.minimum.at(first, cohort.subject, times.upper)
+    return np.minimum(first, cohort.end), np.isfinite(first)
+
+
+def first_events(
+    fit: "SampledFit", cohort: Cohort, theta: Parameters, b: Array, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """(nsim, n) times, and the transitions that they end in or -1 for censoring."""
+    hazard, (observed, has_event) = hazard_of(fit), observed_first_events(cohort)
+    # The rows up to the first event, with the last of each transition drawn out to the end.
+    intervals = risk_intervals(cohort, hazard.covariates)
+    intervals = intervals[(intervals.start < observed[intervals.subject]) | (intervals.start == 0)]
+    is_last = np.diff(intervals.subject + 1j * cohort.transition[intervals.row], append=-1) != 0
+    is_last &= intervals.stop >= observed[intervals.subject]
+    never = np.zeros(len(intervals), bool)
+    stop = np.where(is_last, hazard.follow_up[1], intervals.stop)
+    intervals = replace(intervals, stop=stop, event=never, window=never)
+    drawn_out = cohort.lasting_until(hazard.follow_up[1])
+    _, future = fit._forecaster.tiles_at(drawn_out, intervals, cohort.entry, np.zeros(0), _PANELS)
+    batch, seed = Batch(theta, fit._forecaster.sizes), int(rng.integers(2**63))
+    panels = future.intervals
+    starts = panels.subject.searchsorted(np.arange(len(observed) + 1))
+
+    def of_subject(i: int) -> tuple[Array, Array]:
+        # In each panel, an exponential wait at its mean hazard; the earliest that lands wins.
+        own, increments = (
+            panels[starts[i] : starts[i + 1]],
+            batch.cumulative_hazards(future.tiles, i, b[:, i, None]),
+        )
+        share = np.random.default_rng([seed, i]).exponential(size=increments.shape) / increments
+        times = np.where(share < 1, (own.start + share.T * (own.stop - own.start)).T, np.inf)
+        if (np.isnan(increments) & (own.start[:, None] < times.min(axis=0))).mean() > 0.2:
+            raise InputError(OUTSIDE_DOMAIN)
+        return times.min(axis=0), cohort.transition[own.row][times.argmin(axis=0)]
+
+    time, cause = np.transpose(in_threads(of_subject, len(observed)), (1, 2, 0))
+    censoring = _censoring_times(cohort.entry, observed, has_event, rng.uniform(size=time.shape))
+    return np.minimum(time, censoring), np.where(time <= censoring, cause, -1).astype(int)
+
+
+def _censoring_times(entry: Array, time: Array, has_event: Array, uniforms: Array) -> Array:
+    """As observed; or after an event, a draw from the censoring times that come later."""
+    grid = np.unique(time)
+    uncensored = kaplan_meier(entry, time, ~has_event, grid)
+    drawn = grid[
+        (-uncensored)
+        .searchsorted(-uniforms * uncensored[grid.searchsorted(time)])
+        .clip(max=len(grid) - 1)
+    ]
+    return np.where(has_event, np.maximum(drawn, time), time)

@@ -1,0 +1,312 @@
+"""One subject's random effects given their data, for each of many draws of θ.
+
+For each θ, a Laplace approximation proposes b, and importance weights make the result exact. The
+same weights give the subject's marginal likelihood. The random numbers do not depend on who else
+is in the batch.
+"""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import numpy as np
+from scipy.special import logsumexp, ndtri
+
+from pyjm.inference.anchor import positive_definite
+from pyjm.inference.target import COMPILER_OPTIONS
+from pyjm.model.hazard import log_event_within
+from pyjm.model.linear import Array
+from pyjm.model.tiles import Packing, Parameters, Tiles
+
+LANES = 250  # the values of θ in one call of a compiled program
+_PER_DRAW = 4  # proposals of b for each θ
+_FOR_LIKELIHOOD = 32
+_WIDE, _WIDE_SHARE = 2.0, 1 / 8  # some proposals are wider, to reach into heavy tails
+
+T = TypeVar("T")
+_compiled = partial(jax.jit, static_argnums=(0, 1), compiler_options=COMPILER_OPTIONS)
+
+
+@_compiled
+def _derivatives(
+    packing: Packing, sizes: tuple[int, ...], tiles: Array, theta: Parameters, b: Array
+) -> Array:
+    """In each lane, a tile's log likelihood with its gradient and Hessian in b, as one vector."""
+
+    def lane(packed: Array, theta: Parameters, b: Array) -> Array:
+        tile = packing.unpack(packed)
+
+        def log_likelihood(b: Array) -> Array:
+            known, within = tile.log_likelihood(theta, b, sizes)
+            return known + log_event_within(within, within > 0)
+
+        def gradient(b: Array) -> tuple[Array, Array]:
+            value, slope = jax.value_and_grad(log_likelihood)(b)
+            return slope, jax.numpy.r_[value, slope]
+
+        hessian, lower_orders = jax.jacfwd(gradient, has_aux=True)(b)
+        return jax.numpy.r_[lower_orders, hessian.ravel()]
+
+    return jax.vmap(lane)(tiles, theta, b)
+
+
+def _over_draws(method: str) -> Any:
+    """A tile's method, compiled for (draws,) θ and (draws, proposals, q) b."""
+
+    def function(
+        packing: Packing, sizes: tuple[int, ...], packed: Array, theta: Parameters, b: Array
+    ) -> Array:
+        one = partial(getattr(packing.unpack(packed), method), sizes=sizes)
+        return jax.numpy.asarray(jax.vmap(jax.vmap(one, (None, 0)))(theta, b))
+
+    return _compiled(function)
+
+
+_log_likelihoods = _over_draws("log_likelihood")
+_cumulative_hazards = _over_draws("cumulative_hazards")
+
+
+class Batch:
+    """Some draws of θ, on the host and on the device."""
+
+    def __init__(self, theta: Parameters, sizes: Sequence[int]) -> None:
+        self.theta, self.sizes = theta, tuple(sizes)
+        self.precision = np.linalg.inv(theta.D)
+        self.log_scale = np.linalg.slogdet(theta.D)[1] / 2
+        with jax.enable_x64(True):
+            self._on_device = jax.device_put(theta)
+
+    def __len__(self) -> int:
+        return len(self.precision)
+
+    def run(self, program: Any, tiles: Tiles, packed: Array, b: Array) -> Array:
+        with jax.enable_x64(True):
+            return np.asarray(program(tiles.packing, self.sizes, packed, self._on_device, b))
+
+    def cumulative_hazards(self, tiles: Tiles, i: int, b: Array) -> Array:
+        """(intervals, draws × proposals), for subject i's intervals in their order."""
+        own = tiles.of_subject(i)
+        parts = [self.run(_cumulative_hazards, tiles, tile, b) for tile in tiles.packed[own]]
+        values = np.concatenate(parts, axis=-1)[..., tiles.intervals[own].ravel() >= 0]
+        return values.reshape(b[..., 0].size, -1).T
+
+
+class _Laplace(NamedTuple):
+    """For each θ, b is about N(centre, root root'), and log p(data | θ) about log_evidence."""
+
+    centre: Array
+    root: Array
+    log_evidence: Array
+
+
+@dataclass(frozen=True)
+class Effects:
+    """A weighted sample of (θ, b) for one subject."""
+
+    b: Array  # (draws, proposals, q)
+    weights: Array  # (draws × proposals,)
+
+    @property
+    def efficiency(self) -> float:
+        return float(1 / np.square(self.weights).sum() / len(self.weights))
+
+    def resampled(self) -> Array:
+        """Indices of an equally weighted sample."""
+        size = len(self.weights)
+        return np.cumsum(self.weights)[:-1].searchsorted((np.arange(size) + 0.5) / size)
+
+
+class Conditioner:
+    """Conditions subjects' random effects on their tiles, under a posterior for θ."""
+
+    def __init__(self, theta: Parameters, sizes: Sequence[int], draws: int) -> None:
+        draws = -(-draws // LANES) * LANES
+        chosen = ((np.arange(draws) + 0.5) * len(theta.D) / draws).astype(int)
+        self.theta = theta.take(chosen)
+        self.batches = [Batch(theta.take(part), sizes) for part in chosen.reshape(-1, LANES)]
+        mean = jax.tree.map(lambda values: values.mean(axis=0, keepdims=True), theta)
+        self._at_mean = Batch(mean.take(np.zeros(LANES, int)), sizes)
+
+    def each(
+        self, tiles: Tiles, seed: int, use: Callable[[int, Effects], T], is_shared: bool = True
+    ) -> list[T]:
+        """``use(i, effects)`` for each subject i, who is then forgotten.
+
+        With shared random numbers a subject's result does not depend on their place in the batch.
+        """
+        modes, q = self._modes(tiles), len(self._at_mean.precision[0])
+        shared = _proposals(seed, len(self.theta.D), q)
+
+        def of_subject(i: int) -> T:
+            noise = shared if is_shared else _proposals([seed, i], len(self.theta.D), q)
+            return use(i, self._effects(tiles, i, modes[i], *noise))
+
+        return in_threads(of_subject, len(modes))
+
+    def cumulative_hazards(self, tiles: Tiles, i: int, effects: Effects) -> Array:
+        parts = zip(self.batches, np.split(effects.b, len(self.batches)), strict=True)
+        return np.hstack([batch.cumulative_hazards(tiles, i, b) for batch, b in parts])
+
+    def log_likelihoods(self, tiles: Tiles, seed: int) -> Array:
+        """log p(data_i | θ) as (2, draws + 1, n): two independent estimates; last at θ's mean."""
+        modes, q = self._modes(tiles), len(self._at_mean.precision[0])
+
+        def of_subject(i: int) -> Array:
+            rng = np.random.default_rng([seed, i])
+            # The same proposals for every θ, so that noise does not pass for posterior variance.
+            halves = [_noise(rng, _FOR_LIKELIHOOD, q) for _ in range(2)]
+            estimates = []
+            for batch in (*self.batches, self._at_mean):
+                laplace = _laplace(batch, tiles, i, modes[i])
+                ratios = [_log_ratios(batch, tiles, i, laplace, *noise)[1] for noise in halves]
+                estimates.append(laplace.log_evidence + logsumexp(ratios, axis=-1))
+            return np.hstack(estimates)[:, : 1 - LANES] - np.log(_FOR_LIKELIHOOD)
+
+        return np.stack(in_threads(of_subject, len(modes)), axis=-1)
+
+    def _effects(self, tiles: Tiles, i: int, mode: Array, z: Array, log_density: Array) -> Effects:
+        approximations = [_laplace(batch, tiles, i, mode) for batch in self.batches]
+        for _ in range(3):
+            pieces = zip(
+                self.batches,
+                approximations,
+                *(np.split(x, len(self.batches)) for x in (z, log_density)),
+                strict=True,
+            )
+            b, log_ratios = map(
+                np.concatenate,
+                zip(*(_log_ratios(d, tiles, i, *rest) for d, *rest in pieces), strict=True),
+            )
+            # Each θ counts equally, as a ratio to its own Laplace value hardly depends on θ.
+            weights = np.exp(log_ratios - log_ratios.max()).ravel()
+            effects = Effects(b, weights / weights.sum())
+            if not effects.efficiency < 0.3:
+                break
+            z, log_density = _matched(z, log_density, effects.weights)
+        return effects
+
+    def _modes(self, tiles: Tiles) -> Array:
+        """Every subject's mode at the posterior mean of θ, by damped Newton steps."""
+        at_mean, n = self._at_mean, len(tiles.starts) - 1
+        precision, owner = at_mean.precision[0], np.arange(n).repeat(np.diff(tiles.starts))
+        b, step = np.zeros((2, n, len(precision)))
+        best, active = np.full(n, -np.inf), np.arange(n)
+        for _ in range(200):
+            own = np.flatnonzero(np.isin(owner, active))
+            padded = np.resize(own, (-(-len(own) // LANES), LANES))
+            parts = [
+                at_mean.run(_derivatives, tiles, tiles.packed[p], (b + step)[owner[p]])
+                for p in padded
+            ]
+            sums = np.add.reduceat(np.vstack(parts)[: len(own)], owner[own].searchsorted(active))
+            value, gradient, curvature = _with_prior(sums, precision, (b + step)[active])
+            # With no best yet there is nothing to step back to, so move on whatever the value.
+            is_better = (value >= best[active]) | np.isinf(best[active])
+            moved = active[is_better]
+            b[moved], best[moved] = (b + step)[moved], value[is_better]
+            step[active] /= 2
+            gradient = np.nan_to_num(gradient[is_better], posinf=0, neginf=0)
+            step[moved] = np.linalg.solve(
+                _regular(curvature[is_better], precision), gradient[..., None]
+            )[..., 0]
+            active = np.setdiff1d(active, moved[(gradient * step[moved]).sum(axis=1) < 1e-3])
+            if not len(active):
+                break
+        return b
+
+
+def in_threads(function: Callable[[int], T], size: int) -> list[T]:
+    """``function`` of each subject. The first compiles what all of them use."""
+
+    def guarded(i: int) -> T:
+        with np.errstate(all="ignore"):
+            return function(i)
+
+    first, pool = guarded(0), ThreadPoolExecutor(os.cpu_count())
+    try:
+        return [first, *pool.map(guarded, range(1, size))]
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _with_prior(packed: Array, precision: Array, b: Array) -> tuple[Array, Array, Array]:
+    """The log likelihood less b'D⁻¹b / 2, its gradient, and its negative Hessian."""
+    q = b.shape[-1]
+    pull = (precision * b[..., None, :]).sum(axis=-1)
+    value = packed[:, 0] - (b * pull).sum(axis=-1) / 2
+    return value, packed[:, 1 : q + 1] - pull, precision - packed[:, q + 1 :].reshape(-1, q, q)
+
+
+def _regular(curvature: Array, precision: Array) -> Array:
+    """Where the likelihood is not concave, at least a share of the prior's curvature."""
+    root = np.linalg.cholesky(precision)
+    inverse = np.linalg.inv(root)
+    return root @ positive_definite(inverse @ curvature @ inverse.mT, floor=0.25) @ root.mT
+
+
+def _laplace(draws: Batch, tiles: Tiles, i: int, mode: Array) -> _Laplace:
+    """One Newton step for each θ, from the mode at their mean."""
+    b = np.broadcast_to(mode, (LANES, len(mode)))
+    lanes = [
+        np.broadcast_to(tile, (LANES, len(tile))) for tile in tiles.packed[tiles.of_subject(i)]
+    ]
+    packed = sum(draws.run(_derivatives, tiles, tile, b) for tile in lanes)
+    value, gradient, curvature = _with_prior(packed, draws.precision, b)
+    try:
+        np.linalg.cholesky(curvature - draws.precision / 4)
+    except np.linalg.LinAlgError:
+        curvature = _regular(curvature, draws.precision)
+    root = np.linalg.inv(np.linalg.cholesky(curvature)).mT
+    whitened = (gradient[:, :, None] * root).sum(axis=1)
+    log_volume = np.log(np.diagonal(root, axis1=1, axis2=2)).sum(axis=1) - draws.log_scale
+    log_evidence = value + np.square(whitened).sum(axis=1) / 2 + log_volume
+    return _Laplace(b + (root * whitened[:, None]).sum(axis=2), root, log_evidence)
+
+
+def _log_ratios(
+    draws: Batch, tiles: Tiles, i: int, laplace: _Laplace, z: Array, log_density: Array
+) -> tuple[Array, Array]:
+    """Proposals of b, and the logs of their importance weights over the Laplace evidence."""
+    b = laplace.centre[:, None] + z @ laplace.root.mT
+    own = tiles.packed[tiles.of_subject(i)]
+    known, within = np.sum([draws.run(_log_likelihoods, tiles, tile, b) for tile in own], axis=0)
+    log_prior = -np.einsum("skq,skq->sk", b @ draws.precision, b) / 2
+    log_volume = np.log(np.diagonal(laplace.root, axis1=1, axis2=2)).sum(axis=1) - draws.log_scale
+    log_target = known + log_event_within(within, within > 0) + log_prior
+    log_ratios = log_target - log_density + (log_volume - laplace.log_evidence)[:, None]
+    return b, np.where(np.isfinite(log_ratios), log_ratios, -np.inf)
+
+
+def _noise(rng: np.random.Generator, size: int, q: int) -> tuple[Array, Array]:
+    """Antithetic, stratified draws from a two-normal mixture, and its log density without 2π."""
+    parts = []
+    for share, scale in ((1 - _WIDE_SHARE, 1.0), (_WIDE_SHARE, _WIDE)):
+        pairs = round(size / 2 * share)
+        strata = rng.permuted(np.tile(np.arange(pairs), (q, 1)), axis=1).T
+        parts.append(scale * ndtri((strata + rng.uniform(size=strata.shape)) / pairs))
+    share = len(parts[1]) / (size / 2)
+    half = rng.permutation(np.vstack(parts))
+    z = np.stack([half, -half], axis=1).reshape(size, q)
+    squares = np.square(z).sum(axis=1) / 2
+    wide = np.log(share) - squares / _WIDE**2 - q * np.log(_WIDE)
+    return z, np.logaddexp(np.log1p(-share) - squares, wide)
+
+
+def _proposals(seed: int | list[int], draws: int, q: int) -> tuple[Array, Array]:
+    z, log_density = _noise(np.random.default_rng(seed), draws * _PER_DRAW, q)
+    return z.reshape(draws, _PER_DRAW, q), log_density.reshape(draws, _PER_DRAW)
+
+
+def _matched(z: Array, log_density: Array, weights: Array) -> tuple[Array, Array]:
+    """The proposals moved to the weighted sample's mean, and part of the way to its spread."""
+    flat = z.reshape(len(weights), -1)
+    mean = weights @ flat
+    spread = np.atleast_2d(np.cov(flat.T))
+    wanted = ((flat - mean).T * weights) @ (flat - mean)
+    stretch = np.linalg.cholesky(wanted + spread / 3) @ np.linalg.inv(np.linalg.cholesky(spread))
+    moved = mean + (z - flat.mean(axis=0)) @ stretch.T
+    return moved, log_density - np.log(np.diagonal(stretch)).sum()
