@@ -5,53 +5,16 @@ Rscript must be on the path, with JMbayes2 installed.
 
 import argparse
 import json
-import os
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-import pyjm
 from benchmarks.cases import CASES
+from benchmarks.processes import run_r, timed, write_data
 from pyjm.inference.diagnostics import MIN_ESS, diagnose
-from tests import simulation
-
-ROOT = Path(__file__).parent.parent
-PEER_TABLES = {"aids": ("aids", "aids.id"), "prothro": ("prothro", "prothros")}
-
-
-def write_data(source, folder):
-    paths = [folder / "visits.csv", folder / "events.csv"]
-    if source in PEER_TABLES:
-        for table, path in zip(PEER_TABLES[source], paths, strict=True):
-            code = f"write.csv(JMbayes2::{table}, commandArgs(TRUE), row.names = FALSE)"
-            subprocess.run(["Rscript", "-e", code, path], check=True)
-        return
-    if source == "pbc":
-        tables = pyjm.load_data("pbc2"), pyjm.load_data("pbc2.id")
-    else:
-        visits, events = simulation.cohort(
-            5000, lambda s, t: 1.2 * s.level(t) + 0.05 * s.log_odds(t)
-        )
-        tables = visits, events.astype({"event": int})
-    for table, path in zip(tables, paths, strict=True):
-        table.to_csv(path, index=False)
-
-
-def timed(*command, **environment):
-    """Wall seconds and peak gigabytes of a process."""
-    start = time.perf_counter()
-    process = subprocess.Popen(
-        map(str, command), cwd=ROOT, env=os.environ | environment, stdout=subprocess.DEVNULL
-    )
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"{command} failed")
-    return time.perf_counter() - start, usage.ru_maxrss / 2**20
 
 
 def time_pyjm(name, folder):
@@ -63,10 +26,7 @@ def time_pyjm(name, folder):
 
 
 def time_peer(name, folder):
-    script = ROOT / "benchmarks" / "jmbayes2.R"
-    # Its two chains would fight a threaded BLAS for the cores, and run several times slower.
-    threads = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
-    seconds, _ = timed("Rscript", script, name, folder, CASES[name].peer_iterations, **threads)
+    seconds, _ = run_r("jmbayes2.R", name, folder, CASES[name].peer_iterations)
     sampling, columns, version = (folder / "jmbayes2.txt").read_text().split()
     draws = np.stack(
         [np.fromfile(folder / f"chain{c}.bin").reshape(-1, int(columns)) for c in (1, 2)]

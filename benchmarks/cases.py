@@ -51,6 +51,13 @@ CASES = {
             "hepatomegaly ~ year + (year | id)": "binomial",
         }
     ),
+    "competing": Case(
+        {
+            "log(serBilir) ~ poly(year, 2) * drug + (poly(year, 2) | id)": "gaussian",
+            "prothrombin ~ year * drug + (year | id)": "gaussian",
+        },
+        "Surv(years, status) ~ age + drug",
+    ),
     "large": Case(
         {"y ~ time + (time | id)": "gaussian", "yes ~ time + (1 | id)": "binomial"},
         "Surv(stop, event) ~ treated + age",

@@ -36,6 +36,13 @@ model <- switch(arguments[1],
   five = pbc(list(bilirubin(), spiders(), normal(albumin ~ year, ~ year | id),
                   normal(log(prothrombin) ~ year, ~ year | id),
                   binary(hepatomegaly ~ year, ~ year | id))),
+  competing = {
+    events <- crisk_setup(events, "status", censLevel = "alive", nameStrata = "CR")
+    list(coxph(Surv(years, status2) ~ (age + drug):strata(CR), events),
+         list(normal(log(serBilir) ~ poly(year, 2) * drug, ~ poly(year, 2) | id),
+              normal(prothrombin ~ year * drug, ~ year | id)), "year",
+         functional_forms = ~ value(log(serBilir)):CR + value(prothrombin):CR)
+  },
   large = list(coxph(Surv(stop, event) ~ treated + age, events),
                list(normal(y ~ time, ~ time | id), binary(yes ~ time, ~ 1 | id)), "time")
 )

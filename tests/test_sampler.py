@@ -22,8 +22,9 @@ from numpyro.infer import MCMC, NUTS, init_to_value
 from numpyro.infer.util import potential_energy
 
 import pyjm
-from pyjm.inference import diagnostics, sampler, target
+from pyjm.inference import diagnostics, hmc, sampler, target
 from pyjm.inference.conditional import unwhiten
+from pyjm.inference.density import Point
 from pyjm.inference.warmup import start_chain
 
 
@@ -124,6 +125,43 @@ def test_diagnostics_equal_arvizs(chains, length, correlation, has_ties):
     np.testing.assert_allclose(np.ravel(found), np.ravel(expected), rtol=1e-8)
 
 
+class Wall:
+    """A standard normal that meets an exponential wall, as a subject's random effect can."""
+
+    @staticmethod
+    def at(x):
+        wall = np.exp(12 * x)
+        return Point(x, -(x[0] ** 2) / 2 - wall[0], -x - 12 * wall, None, None, None)
+
+    def leapfrog(self, start, steps):
+        x, gradient, momentum, size = start
+        for _ in range(steps):
+            momentum = momentum + size / 2 * gradient
+            point = self.at(x + size * momentum)
+            x, gradient = point.position, point.gradient
+            momentum = momentum + size / 2 * gradient
+        return point, momentum
+
+
+def test_taking_finer_steps_at_a_wall_leaves_the_posterior_exact():
+    tuning, results = hmc.Tuning(step_size=0.5, duration=1.5, scales=np.ones(1)), []
+    chain = hmc.Chain(Wall.at(np.array([-1.0])), np.random.default_rng(0))
+    hmc.advance(Wall(), tuning, [chain], 40_000, [results.append])
+    assert np.mean([result.steps > tuning.steps for result in results]) > 0.1
+    assert not any(result.diverged for result in results)
+    grid = np.linspace(-8, 1, 9001)
+    density = np.exp(-(grid**2) / 2 - np.exp(12 * grid))
+    draws = np.array([result.point.position for result in results])[None]
+    for statistic in (lambda x: x, np.square, lambda x: 1.0 * (x > -0.1005)):
+        expected = np.average(statistic(grid), weights=density)
+        error = diagnostics.monte_carlo_error(statistic(draws))[0]
+        assert abs(statistic(draws).mean() - expected) < 4 * error
+
+
+def test_a_doubly_exponential_hazard_converges(fit1):
+    assert fit1.update(trans_funs={"log(serBilir)": "exp"}).converged
+
+
 def short(fit, **changes):
     with pytest.warns(pyjm.ConvergenceWarning):
         return fit.update(**{"draws": 30, "warmup": 30} | changes)
@@ -169,7 +207,7 @@ def test_sampling_goes_on_until_the_rule_is_met_or_the_cap(fit1, monkeypatch):
 
 
 def test_divergences_are_counted_and_never_pass(fit1):
-    tuning = replace(fit1._run.tuning, step_size=5.0, duration=40.0)
+    tuning = replace(fit1._run.tuning, step_size=50.0, duration=400.0)
     run = sampler.extend(replace(fit1._run, tuning=tuning), fit1._model, fit1._record.settings, 4)
     assert run.divergences == 16
     assert run.diagnostics.passed.all()

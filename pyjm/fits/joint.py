@@ -24,6 +24,7 @@ from pyjm.fits.record import Data, Record, checksums, measurement_counts
 from pyjm.fits.sampled import SampledFit
 from pyjm.fits.summaries import call_lines, summarise
 from pyjm.inference.sampler import Settings
+from pyjm.model.linear import one_blas_thread
 from pyjm.model.standardise import build_model
 
 
@@ -98,6 +99,7 @@ def mv_joint_model_bayes(
     return fit
 
 
+@one_blas_thread()
 def unsampled_joint_fit(mixed: Any, event: Any, call: Mapping[str, Any]) -> "JointFit":
     """Check, join, design and build, given ``mv_joint_model_bayes``'s other arguments."""
     settings = Settings(**{spec.name: call[spec.name] for spec in fields(Settings)})

@@ -6,7 +6,6 @@ the current coordinates and expands the log density there, by differences of its
 
 import jax
 import numpy as np
-from scipy.optimize import minimize
 
 from pyjm.errors import InputError
 from pyjm.inference.density import Expansion, Frame, Layout, Point
@@ -32,16 +31,16 @@ def anchor(model: Model, device: jax.Device, rng: np.random.Generator) -> Target
         )
     # At z = 0 alone, α could grow without bound by making use of effects that have no noise.
     noise = rng.standard_normal(layout.size - layout.shared.stop)
-    shared = np.zeros(layout.shared.stop)
+    previous = -np.inf
     with np.errstate(all="ignore"):
         for round_ in range(_MAX_ROUNDS):
-            target = _expand_random_effects(target, shared)
-            mode = _shared_mode(target, shared, noise)
-            moved = np.abs(mode - shared).max()
+            target = _expand_random_effects(target)
+            mode, height = _shared_mode(target, noise)
             target = _expand_shared(target, mode, noise)
-            if round_ > 0 and moved < _SETTLED:
+            if (round_ > 0 and np.abs(mode).max() < _SETTLED) or abs(height - previous) < 0.5:
                 break
-        frame = _expand_random_effects(target, shared).frame
+            previous = height
+        frame = _expand_random_effects(target).frame
     target = Target(model, frame, device)
     _check_domain(target, rng)
     return target
@@ -68,23 +67,21 @@ def _first_frame(model: Model) -> Frame:
     return Frame(centre, np.eye(len(centre)) / np.sqrt(subjects), expansions)
 
 
-def _expand_random_effects(target: Target, shared: Array) -> Target:
+def _expand_random_effects(target: Target) -> Target:
     layout = target.layout
     span, (q, n) = layout.spans["b"], layout.batch_shape("b")
     # Subjects are independent given the rest, so one nudge serves all of them.
     nudges = np.zeros((q, layout.size))
     nudges[:, span] = np.eye(q).repeat(n, axis=1) * _NUDGE
-    point = target.at(np.r_[shared, np.zeros(q * n)])
-    for _ in range(10):
+    point = target.at(np.zeros(layout.size))
+    for steps_left in reversed(range(10)):
         own = _slopes(point, [target.at(point.position + nudge) for nudge in nudges])
         curvature = positive_definite(-own.gradient[:, span].reshape(q, q, n).T, floor=1e-3)
         gradient = point.gradient[span].reshape(q, n)
         step = np.linalg.solve(curvature, gradient.T[..., None])[..., 0].T
-        if np.abs(step).max() < 0.1:
+        if np.abs(step).max() < 0.1 or not steps_left:
             break
         point = _damped_step(target, point, step)
-    else:
-        own = _slopes(point, [target.at(point.position + nudge) for nudge in nudges])
     parents = layout.indices(layout.parents["b"])
     others = [target.at(_nudged(point.position, j)) for j in parents]
     expansion = _expansion(layout, "b", point, own, _slopes(point, others))
@@ -117,18 +114,34 @@ def _averaged(target: Target, shared: Array, noise: Array) -> Point:
     return jax.tree.map(lambda a, b: (a + b) / 2, up, down)
 
 
-def _shared_mode(target: Target, shared: Array, noise: Array) -> Array:
-    def loss(u: Array) -> tuple[float, Array]:
-        point = _averaged(target, u, noise)
-        if np.isfinite(point.log_density) and np.isfinite(point.gradient).all():
-            return -float(point.log_density), -point.gradient[: len(u)]
-        return 1e15, np.zeros_like(u)
+def _shared_mode(target: Target, noise: Array) -> tuple[Array, float]:
+    """Quasi-Newton steps from the frame's origin; also the density there.
 
+    SciPy's line searches give up at an overflow, which the first step often meets.
+    """
+    size = target.layout.shared.stop
     # The expansions hold only near where they were made.
     reach = np.sqrt(target.layout.batch_shape("b")[1])
-    options = {"maxiter": 20, "gtol": 0.05, "ftol": 0}
-    bounds = [(-reach, reach)] * len(shared)
-    return minimize(loss, shared, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
+    origin = point = _averaged(target, np.zeros(size), noise)
+    covariance = np.eye(size)
+    for _ in range(25):
+        u, gradient = point.position[:size], point.gradient[:size]
+        if not np.abs(gradient).max() > 0.05 or np.abs(u).max() > reach:
+            break
+        step = covariance @ gradient
+        step /= max(1, 2 * np.abs(step).max() / reach)
+        for _ in range(30):
+            moved = _averaged(target, u + step, noise)
+            if moved.log_density >= point.log_density + 0.1 * gradient @ step:
+                break
+            step /= 2
+        else:
+            break
+        change, point = gradient - moved.gradient[:size], moved
+        if step @ change > 0:  # the BFGS update
+            keep = np.eye(size) - np.outer(step, change) / (step @ change)
+            covariance = keep @ covariance @ keep.T + np.outer(step, step) / (step @ change)
+    return point.position[:size], float(origin.log_density)
 
 
 def _expand_shared(target: Target, mode: Array, noise: Array) -> Target:

@@ -10,6 +10,7 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,7 +20,10 @@ from pyjm.model.linear import Array
 
 _DIVERGENT = 1000.0  # an energy error past this means that the integrator blew up
 _JITTER = 0.3
-_MAX_STEPS = 256
+_MAX_STEPS = 64
+# A trajectory that errs by more than _ROUGH is run again with its steps divided by these.
+_ROUGH = 6.0
+_REFINEMENTS = (1, 3, 9)
 
 
 @dataclass(frozen=True)
@@ -42,31 +46,64 @@ class Chain:
 @dataclass(frozen=True)
 class Transition:
     point: Point
-    acceptance: float
-    diverged: bool
+    acceptance: float  # at the tuned step size
+    diverged: bool  # even at the finest
     energy: float
+    steps: int
 
 
 # Sees each transition of one chain, on that chain's thread.
 Observer = Callable[[Transition], None]
 
 
+class _Flight(NamedTuple):
+    end: Point
+    momentum: Array
+    error: float  # in the energy; infinite if it could not be computed
+
+    @property
+    def acceptance(self) -> float:
+        return float(np.exp(-max(self.error, 0)))
+
+    def is_rough(self, either_way: bool = True) -> bool:
+        return (
+            abs(self.error) if either_way else self.error
+        ) > _ROUGH and not self.end.is_outside_domain
+
+
+def _energy(point: Point, momentum: Array) -> float:
+    return float(np.square(momentum).sum() / 2 - point.log_density)
+
+
 @np.errstate(all="ignore")
-def transition(target: Target, tuning: Tuning, chain: Chain, caution: float) -> Transition:
+def transition(target: Target, tuning: Tuning, chain: Chain, settling: bool) -> Transition:
+    """One iteration, which takes finer steps through a region too stiff for the tuned ones.
+
+    That is reversible, and so exact, if the way back would have needed the same finer steps.
+    """
     point, rng = chain.point, chain.rng
     momentum = rng.standard_normal(len(point.position))
-    step = tuning.step_size * caution * rng.uniform(1 - _JITTER, 1 + _JITTER)
-    start = (point.position, point.gradient, momentum, step * tuning.scales)
-    end, end_momentum = target.leapfrog(start, tuning.steps)
+    step = tuning.step_size * rng.uniform(1 - _JITTER, 1 + _JITTER) * tuning.scales
+    taken = []
 
-    energy = float(np.square(momentum).sum() / 2 - point.log_density)
-    error = float(np.square(end_momentum).sum() / 2 - end.log_density) - energy
-    is_sound = np.isfinite(error) and error < _DIVERGENT
-    acceptance = np.exp(-max(error, 0)) if is_sound else 0.0
-    diverged = not (is_sound or end.is_outside_domain)
-    if rng.uniform() < acceptance:
-        return Transition(end, acceptance, diverged, energy + error)
-    return Transition(point, acceptance, diverged, energy)
+    def fly(start: Point, push: Array, parts: int) -> _Flight:
+        taken.append(tuning.steps * parts)
+        end, last = target.leapfrog((start.position, start.gradient, push, step / parts), taken[-1])
+        error = _energy(end, last) - _energy(start, push)
+        return _Flight(end, last, error if np.isfinite(error) else np.inf)
+
+    flights = []
+    for parts in _REFINEMENTS:
+        flights.append(flight := fly(point, momentum, parts))
+        if not flight.is_rough(either_way=not settling):
+            break
+    coarser = () if settling else _REFINEMENTS[: len(flights) - 1]
+    is_accepted = rng.uniform() < flight.acceptance and all(
+        fly(flight.end, -flight.momentum, parts).is_rough() for parts in coarser
+    )
+    diverged = flight.error > _DIVERGENT and not flight.end.is_outside_domain
+    kept = (flight.end, flight.momentum) if is_accepted else (point, momentum)
+    return Transition(kept[0], flights[0].acceptance, diverged, _energy(*kept), sum(taken))
 
 
 def advance(
@@ -79,18 +116,16 @@ def advance(
 ) -> list[Chain]:
     """The chains after some more iterations. The ones passed in are left as they were.
 
-    While ``settling``, a chain that is stuck at its start takes smaller steps to get away.
+    While ``settling``, a chain only has to get away from its start, and need not be reversible.
     """
     interrupted = threading.Event()
 
     def run(chain: Chain, observe: Observer) -> Chain:
-        chain, caution = Chain(chain.point, copy.deepcopy(chain.rng)), 1.0
+        chain = Chain(chain.point, copy.deepcopy(chain.rng))
         for _ in range(iterations):
             if interrupted.is_set():
                 break
-            result = transition(target, tuning, chain, caution)
-            if settling:
-                caution = caution / 4 if result.acceptance < 0.01 else min(2 * caution, 1)
+            result = transition(target, tuning, chain, settling)
             chain = Chain(result.point, chain.rng)
             observe(result)
         return chain

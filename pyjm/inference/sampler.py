@@ -15,15 +15,16 @@ from pyjm.inference.hmc import Chain, Transition, Tuning, advance
 from pyjm.inference.target import DEVICES, Target, find_device
 from pyjm.inference.warmup import first_tuning, start_chain, warm_up
 from pyjm.model.joint import REPORTED, Model
-from pyjm.model.linear import Array
+from pyjm.model.linear import Array, one_blas_thread
 
 MAX_DRAWS = 1_000_000  # that can be asked for, per chain
 
 _WARMUP = 120
 _FIRST_DRAWS = 2000  # over all chains, before the rule is first checked
 _CAP = 20_000  # over all chains
+_MAX_GRADIENTS = 600_000  # in the kept draws: about thirty times what most models take
 # A run with divergences, or one that barely mixes, is begun again at the next acceptance rate.
-_ACCEPTANCE = (0.85, 0.95, 0.99)
+_ACCEPTANCE = (0.85, 0.95)
 _MIN_EFFICIENCY = 0.04
 
 
@@ -108,7 +109,7 @@ def sample(model: Model, settings: Settings, after: int = 0) -> Run:
     anchor_rng, *rngs = np.random.default_rng(seed).spawn(settings.chains + 1)
     warmup = _WARMUP if settings.warmup is None else settings.warmup
     draws = settings.draws or max(-(-_FIRST_DRAWS // settings.chains), 100)
-    with _Progress(settings.progress) as progress:
+    with one_blas_thread(), _Progress(settings.progress) as progress:
         target = anchor(model, find_device(settings.device), anchor_rng)
         chains = [start_chain(target, rng) for rng in rngs]
         tuning, discarded = first_tuning(target.layout.size), 0
@@ -152,7 +153,7 @@ def _is_ill(run: Run) -> bool:
 
 
 def _until_converged(run: Run, progress: "_Progress", stop_if_ill: bool) -> Run:
-    cap = _CAP // len(run.chains)
+    cap = int(min(_CAP, _MAX_GRADIENTS / run.stats["n_steps"].mean())) // len(run.chains)
     while run.length < cap and not (run.diagnostics.passed.all() or (stop_if_ill and _is_ill(run))):
         growth = np.clip(1.1 * MIN_ESS / max(run.smallest_ess, 1), 1.4, 2.5)
         run = _continued(run, min(int(growth * run.length), cap) - run.length, progress)
@@ -177,7 +178,7 @@ def _empty(target: Target, tuning: Tuning, chains: list[Chain], warmup: int) -> 
 
 
 # Under the names that ArviZ knows.
-_STATS = {"lp": float, "energy": float, "acceptance_rate": float, "diverging": bool}
+_STATS = {"lp": float, "energy": float, "acceptance_rate": float, "diverging": bool, "n_steps": int}
 
 
 class _Recorder:
@@ -192,7 +193,13 @@ class _Recorder:
 
     def __call__(self, result: Transition) -> None:
         point = result.point
-        stats = (float(point.log_density), result.energy, result.acceptance, result.diverged)
+        stats = (
+            float(point.log_density),
+            result.energy,
+            result.acceptance,
+            result.diverged,
+            result.steps,
+        )
         # Copies, since a view would keep the whole point, random effects and all.
         reported = {name: value.copy() for name, value in point.reported.items()}
         self.rows.append(reported | dict(zip(_STATS, stats, strict=True)))

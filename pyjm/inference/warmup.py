@@ -11,6 +11,7 @@ from pyjm.inference.target import Target
 from pyjm.model.linear import Array
 
 _OVERDISPERSION = 2.0
+_STEEP = 30.0  # a gradient's distance from that of N(0, I)
 _QUARTER_TURN = np.pi / 2
 # Each window's share of the warm-up, and whether its draws go into the scales.
 _WINDOWS = [(0.08, False), (0.08, False), (0.2, True), (0.3, True), (0.12, False), (0.22, False)]
@@ -20,11 +21,13 @@ def start_chain(target: Target, rng: np.random.Generator) -> Chain:
     """A chain whose parameters start twice as widely as the posterior is thought to be."""
     position = rng.standard_normal(target.layout.size)
     position[target.layout.shared] *= _OVERDISPERSION
-    for _ in range(20):
+    # From deep inside a hazard's exponential wall, no step is small enough to get away. The random
+    # effects are drawn in first, as it is the parameters whose spread matters.
+    for attempt in range(20):
         point = target.at(position)
-        if np.isfinite(point.log_density) and np.isfinite(point.gradient).all():
+        if np.isfinite(point.log_density) and np.abs(point.gradient + position).max() < _STEEP:
             break
-        position /= 2
+        position[target.layout.shared.stop * (attempt < 3) :] *= 0.7
     return Chain(point, rng)
 
 

@@ -1,10 +1,13 @@
 """A mixed model's linear predictor at a set of points."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 # NumPy while a model is built, JAX once it runs.
 Array = Any
@@ -32,6 +35,13 @@ class LinearPredictor:
             Z=np.tensordot(random.T, self.Z, axes=1),
             offset=self.offset + np.tensordot(centre, self.X, axes=1),
         )
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """A threaded BLAS adds in another order, and the draws would depend on the number of cores."""
+    with threadpool_limits(1, user_api="blas"):
+        yield
 
 
 @jax.custom_vjp
