@@ -22,7 +22,7 @@ from pyjm.formula import (
     parse_formula,
 )
 from pyjm.formula.evaluation import Memory
-from pyjm.model.families import Family, Response
+from pyjm.model.families import Family
 from pyjm.model.linear import Array, LinearPredictor
 from pyjm.model.markers import Measurements
 from pyjm.model.standardise import MarkerInput
@@ -61,6 +61,12 @@ class MarkerModel:
     @property
     def beta_names(self) -> tuple[str, ...]:
         return tuple(f"{self.name}: {name}" for name in self.fixed.names)
+
+    @property
+    def own_names(self) -> list[str]:
+        """Of β and then of φ, without the outcome's name."""
+        family = self.family
+        return [*self.fixed.names, *["sigma"] * family.has_sigma, *(s.name for s in family.shapes)]
 
     @property
     def random_names(self) -> tuple[str, ...]:
@@ -118,26 +124,34 @@ class Outcome(MarkerModel):
         if not self.is_used.any():
             raise InputError(f"No measurement of {self.name} is left to fit.")
         data = self.measurements(subject)
-        self.take(self.is_used)._check_estimable(data.predictor)
+        used = self.take(self.is_used)
+        used._check_family()
+        used._check_estimable(data.predictor)
         return MarkerInput(data, self.beta_names, [len(block.names) for block in self.random])
 
+    def _check_family(self) -> None:
+        outcome = f"{self.name}, with the {self.family.name} family,"
+        if self.family.needs_intercept and not self.formula.fixed.intercept:
+            raise InputError(f"{outcome} needs an intercept. Remove the 0 or -1 from its formula.")
+        if need := self.family.lacks(self.y, self.extra):
+            raise InputError(f"{outcome} needs {need}.")
+        if taken := set(self.fixed.names) & set(self.own_names[len(self.fixed.names) :]):
+            raise InputError(
+                f"{outcome} has a parameter called {listing(taken)}, and so cannot have a "
+                f"covariate of that name. Rename the column, or write I({min(taken)})."
+            )
+
     def _check_estimable(self, predictor: LinearPredictor) -> None:
-        X, Z = predictor.X.T, predictor.Z.T
-        if self.family.response is Response.LEVELS and not self.formula.fixed.intercept:
-            raise InputError(f"{self.name} needs its intercept, as its first cut point is 0.")
-        if (
-            self.family.response is Response.SUCCESSES
-            and self.family.shapes
-            and self.extra.max() < 2
-        ):
-            raise InputError(f"{self.name} must be {self.family.valid_values}.")
-        require_full_rank(X, self.fixed.names, f"the fixed effects of {self.name}")
-        require_full_rank(Z, self.random_names, f"the random effects of {self.name}")
+        rows = self.family.depends_on_eta(self.y)
+        X, Z, edge = predictor.X.T[rows], predictor.Z.T[rows], self.family.edge(self.y, self.extra)
+        where = self.name if rows.all() else f"{self.name} (in the rows that depend on them)"
+        require_full_rank(X, self.fixed.names, f"the fixed effects of {where}")
+        require_full_rank(Z, self.random_names, f"the random effects of {where}")
         if len(np.unique(np.c_[self.y, self.extra], axis=0)) == 1:
             raise InputError(
                 f"{self.name} has the same value in every row, so it cannot be fitted."
             )
-        if len(culprits := separating_columns(X, self.family.edge(self.y, self.extra))):
+        if len(culprits := separating_columns(X, edge[rows])):
             raise InputError(
                 f"{self.name} is perfectly predicted by "
                 f"{listing(self.fixed.names[j] for j in culprits)} in some of its rows "
@@ -261,14 +275,21 @@ def _report_gaps(
 def independent_pairs(names: Sequence[str], independent: Any) -> list[tuple[int, int]]:
     """The (later, earlier) positions of the outcomes whose random effects are uncorrelated."""
     if isinstance(independent, bool | np.bool_):
+        if independent and len(names) == 1:
+            raise InputError(
+                "independent=True separates outcomes, and there is only one. For uncorrelated "
+                "effects within an outcome, write (time || id)."
+            )
         return [(k, j) for k in range(len(names)) for j in range(k) if independent]
-    pairs: Any = independent if isinstance(independent, list | tuple) else [None]
-    if not all(
-        isinstance(pair, list | tuple) and len(pair) == 2 and pair[0] != pair[1] for pair in pairs
-    ):
+    if not (isinstance(independent, list | tuple) and all(map(_is_pair, independent))):
         raise InputError(
             'independent must be True, False or a list of pairs of outcomes, such as [("a", "b")].'
         )
-    for name in (name for pair in pairs for name in pair if name not in names):
+    for name in (name for pair in independent for name in pair if name not in names):
         raise unknown("outcome in independent", name, names)
-    return [(max(places), min(places)) for places in ([*map(names.index, pair)] for pair in pairs)]
+    places = [sorted(map(names.index, pair)) for pair in independent]
+    return [(later, earlier) for earlier, later in places]
+
+
+def _is_pair(value: Any) -> bool:
+    return isinstance(value, list | tuple) and len(value) == 2 and value[0] != value[1]

@@ -57,7 +57,8 @@ def mvglmer(
         One for all, or one each: ``"gaussian"`` (the default), ``"binomial"``, ``"poisson"``, or
         another from docs/families.md. A link is given as in R: ``'binomial(link = "probit")'``.
     independent
-        True, or a list of pairs of outcomes, whose random effects are to be uncorrelated.
+        True, or a list of pairs of outcomes, whose random effects are to be uncorrelated. A joint
+        fit inherits this.
     priors
         Settings to change; ``fit.priors`` lists them. A joint fit inherits them.
     drop_subjects

@@ -2,17 +2,12 @@
 
 import numpy as np
 
-from pyjm.design.outcomes import MarkerModel
 from pyjm.fits.record import Record
 
 
 def random_names(record: Record) -> list[str]:
     names = [f"{marker.name}: {name}" for marker in record.markers for name in marker.random_names]
     return names + ["frailty"] * bool(record.hazard and record.hazard.has_frailty)
-
-
-def dispersion_names(marker: MarkerModel) -> list[str]:
-    return ["sigma"] * marker.family.has_sigma + [shape.name for shape in marker.family.shapes]
 
 
 def block_names(record: Record) -> dict[str, list[str]]:

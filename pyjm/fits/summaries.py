@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-import numpy as np
 import pandas as pd
 
 from pyjm.analysis import curves
@@ -13,7 +12,7 @@ from pyjm.analysis.summary import Summary
 from pyjm.design.hazard import HazardModel
 from pyjm.design.outcomes import MarkerModel
 from pyjm.fits import convergence
-from pyjm.fits.naming import dispersion_names, random_names
+from pyjm.fits.naming import random_names
 from pyjm.fits.record import Record
 from pyjm.model.families import Response
 
@@ -23,24 +22,13 @@ if TYPE_CHECKING:
 
 def summarise(fit: "SampledFit", level: float, hazard_ratios: bool = False) -> Summary:
     record, hazard = fit._record, fit._record.hazard
-    of_markers = estimates(fit._posterior.select(["betas", "sigmas", "shapes"]), level)
-    places = np.repeat(
-        np.arange(len(record.markers)), [len(m.fixed.names) for m in record.markers]
-    ).tolist()
-    places += [k for k, m in enumerate(record.markers) if m.family.has_sigma]
-    places += [k for k, m in enumerate(record.markers) for _ in m.family.shapes]
-    tables = {
-        marker.name: of_markers[np.equal(places, k)].set_axis(
-            [*marker.fixed.names, *dispersion_names(marker)]
-        )
-        for k, marker in enumerate(record.markers)
-    }
+    tables = _marker_tables(fit, level)
     observed = ["Number of Observations:", *map(_count_line, tables, record.counts)]
     priors = record.priors.describe(
         with_event=hazard is not None,
         with_tve=bool(hazard and hazard.time_varying),
         with_spline=bool(hazard and hazard.baseline.kind.is_penalised),
-        with_shapes=any(marker.family.shapes for marker in record.markers),
+        shapes=[shape for marker in record.markers for shape in marker.family.shapes],
     )
     return Summary(
         survival=_survival_table(fit, level, hazard_ratios) if hazard else None,
@@ -65,6 +53,8 @@ def summarise(fit: "SampledFit", level: float, hazard_ratios: bool = False) -> S
 
 def call_lines(record: Record) -> list[str]:
     lines = [f"mvglmer: {marker.formula.text} ({marker.family.name})" for marker in record.markers]
+    if independent := record.calls["mvglmer"]["independent"]:
+        lines.append(f"mvglmer: independent={independent!r}")
     if record.hazard is None:
         return lines
     fitter, given = (
@@ -78,6 +68,14 @@ def call_lines(record: Record) -> list[str]:
         f"{fitter}: {record.hazard.event.formula.text}",
         f"mv_joint_model_bayes: {options}",
     ]
+
+
+def _marker_tables(fit: "SampledFit", level: float) -> dict[str, pd.DataFrame]:
+    table = estimates(fit._posterior.select(["betas", "sigmas", "shapes"]), level)
+    return {
+        m.name: table.loc[[f"{m.name}: {name}" for name in m.own_names]].set_axis(m.own_names)
+        for m in fit._record.markers
+    }
 
 
 def _survival_table(fit: "SampledFit", level: float, hazard_ratios: bool) -> pd.DataFrame:

@@ -68,13 +68,9 @@ class Longitudinal:
         sigmas = numpyro.deterministic("sigmas", self.sigma_unit * jax.lax.rsqrt(precision))
         families = [marker.family for marker in self.markers]
         centres = np.array([shape.centre for family in families for shape in family.shapes])
-        unconstrained = iter(numpyro.sample("shape", _normal(centres, self.shapes_sd**-2)))
-        shapes: list[Array] = []
-        for family in families:
-            own: list[Array] = []
-            for shape in family.shapes:
-                own.append(shape.value(next(unconstrained), own))
-            shapes += own
+        u = numpyro.sample("shape", _normal(centres, self.shapes_sd**-2))
+        parts = jnp.split(u, np.cumsum([len(family.shapes) for family in families])[:-1])
+        shapes = [x for f, own in zip(families, parts, strict=True) for x in f.shape_values(own)]
         numpyro.deterministic("shapes", jnp.array(shapes))
         return dispersions(families, sigmas, shapes)
 

@@ -16,27 +16,33 @@ class Link:
     name: str
     function: Callable[[Array], Array]
     inverse: Callable[[Array], Array]
-    # If μ is a probability: η to (log μ/(1 - μ), log(1 - μ)), in JAX and accurate in the tails.
-    log_odds: Callable[[Array], tuple[Array, Array]] = lambda eta: (np.nan, np.nan)
 
 
-def _probit_log_odds(eta: Array) -> tuple[Array, Array]:
-    failure = log_ndtr(-eta)
-    return log_ndtr(eta) - failure, failure
+@dataclass(frozen=True)
+class ProbabilityLink(Link):
+    # η to (log μ, log(1 - μ)), in JAX and accurate in the tails.
+    log_chances: Callable[[Array], tuple[Array, Array]]
 
 
-def _cloglog_log_odds(eta: Array) -> tuple[Array, Array]:
-    rate = jnp.exp(eta)
-    return rate + jnp.log(-jnp.expm1(-rate)), -rate
+def _logit_chances(eta: Array) -> tuple[Array, Array]:
+    failure = -jnp.logaddexp(0.0, eta)
+    return eta + failure, failure
+
+
+def _cloglog_chances(eta: Array) -> tuple[Array, Array]:
+    rate = jnp.exp(jnp.minimum(eta, 300))  # finite, as it may be multiplied by no failures
+    return jnp.log(-jnp.expm1(-rate)), -rate
 
 
 IDENTITY = Link("identity", lambda mu: mu, lambda eta: eta)
 LOG = Link("log", np.log, np.exp)
-LOGIT = Link("logit", special.logit, special.expit, lambda eta: (eta, -jnp.logaddexp(0.0, eta)))
-PROBIT = Link("probit", special.ndtri, special.ndtr, _probit_log_odds)
-CLOGLOG = Link(
+LOGIT = ProbabilityLink("logit", special.logit, special.expit, _logit_chances)
+PROBIT = ProbabilityLink(
+    "probit", special.ndtri, special.ndtr, lambda eta: (log_ndtr(eta), log_ndtr(-eta))
+)
+CLOGLOG = ProbabilityLink(
     "cloglog",
     lambda mu: np.log(-np.log1p(-mu)),
     lambda eta: -np.expm1(-np.exp(eta)),
-    _cloglog_log_odds,
+    _cloglog_chances,
 )

@@ -117,7 +117,7 @@ class Frailty:
 
     p = 0
     q = 1
-    family = Family(IDENTITY)
+    family = Family("frailty", IDENTITY)
 
     def log_likelihood(self, beta: Array, b: Array, phi: Array) -> Array:
         return 0.0

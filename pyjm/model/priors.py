@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from pyjm.errors import InputError, check_switch, listing, unknown
+from pyjm.model.families import Shape
 from pyjm.model.linear import Array
 
 # How the settings of a mixed model alone begin.
@@ -82,7 +83,7 @@ class Priors:
         )
 
     def describe(
-        self, with_event: bool, with_tve: bool, with_spline: bool, with_shapes: bool
+        self, with_event: bool, with_tve: bool, with_spline: bool, shapes: Sequence[Shape]
     ) -> list[str]:
         shrunk = (
             f"N(0, tau psi) with 1/tau ~ gamma({self.global_shape:g}, {self.global_rate:g}) and "
@@ -94,14 +95,13 @@ class Priors:
             f"sigma^2 ~ inverse gamma({self.sigma_shape:g}, {self.sigma_rate:g})",
             f"  D: StdDev ~ half-t({self.D_df:g}, {self.D_scale:g}); Corr ~ LKJ({self.D_lkj:g})",
         ]
-        if with_shapes:
-            lines.append(f"  the log or logit of each shape ~ N(its centre, {self.shapes_sd:g}^2)")
+        lines += dict.fromkeys(
+            f"  {s.u.format(s.name)} ~ N({s.centre:g}, {self.shapes_sd:g}^2)" for s in shapes
+        )
         if with_event:
             gammas = shrunk if self.shrink_gammas else f"N(0, {self.gammas_var:g})"
             alphas = shrunk if self.shrink_alphas else f"N(0, {self.alphas_var:g})"
-            lines += [
-                f"  gammas ~ {gammas}; alphas ~ {alphas}",
-            ]
+            lines.append(f"  gammas ~ {gammas}; alphas ~ {alphas}")
         if with_spline:
             lines += [
                 f"  baseline smoothing ~ gamma({self.baseline_shape:g}, rate) up to about "

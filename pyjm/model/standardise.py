@@ -34,14 +34,14 @@ class _Scales:
     betas: Coefficients
     beta_start: Array
     random_basis: Array
+    working: Array  # the response on the scale of η, from which the units come
 
     def rebase(self, predictor: LinearPredictor) -> LinearPredictor:
         return predictor.rebased(self.betas.centre, self.betas.basis, self.random_basis)
 
 
-_FRAILTY = _Scales(
-    Coefficients(np.zeros(0), np.eye(0), np.zeros(0), np.zeros(0)), np.zeros(0), np.eye(1)
-)
+_NONE = np.zeros(0)
+_FRAILTY = _Scales(Coefficients(_NONE, np.eye(0), _NONE, _NONE), _NONE, np.eye(1), _NONE)
 
 
 def build_model(
@@ -91,6 +91,8 @@ def _marker_scales(marker: MarkerInput, priors: Priors) -> _Scales:
     y = data.family.working_response(data.y, data.extra) - data.predictor.offset
     mean, sd = priors.stated(marker.beta_names, priors.betas_var)
     basis = orthonormal_basis(X / size, free=np.isnan(sd))
+    if data.family.has_outliers:
+        y = _without_outliers(y, X @ basis)
     centre, fitted = np.linalg.lstsq(X @ basis, np.c_[np.full_like(y, y.mean()), y])[0].T
     residuals = y - X @ basis @ fitted
     y_unit, b_unit = (_spread(y), _spread(residuals)) if data.family.has_sigma else (1.0, 1.0)
@@ -102,7 +104,21 @@ def _marker_scales(marker: MarkerInput, priors: Priors) -> _Scales:
         betas=normal_coefficients(basis @ centre, basis * y_unit, mean, sd, priors.betas_var),
         beta_start=(fitted - centre) / y_unit,
         random_basis=block_diag(*random_bases) * b_unit,
+        working=y + data.predictor.offset,
     )
+
+
+def _without_outliers(y: Array, X: Array) -> Array:
+    """y, pulled in to Tukey's far fences about its regression on X, until that has settled."""
+    inverse, tamed = np.linalg.pinv(X), y
+    for _ in range(100):
+        fitted = X @ (inverse @ tamed)
+        low, high = np.quantile(y - fitted, [0.25, 0.75])
+        reach = 3 * (high - low)
+        if reach <= 1e-9 * np.abs(tamed).mean():  # most values are tied
+            break
+        tamed = y.clip(fitted + low - reach, fitted + high + reach)
+    return tamed
 
 
 def _spread(values: Array) -> float:
@@ -121,7 +137,8 @@ def _longitudinal(
     for marker, scale in zip(inputs, scales, strict=False):
         data = replace(marker.data, predictor=scale.rebase(marker.data.predictor))
         if data.family.has_sigma:
-            products = CrossProducts.of(data, n)
+            y = scale.working if data.family.has_outliers else data.y
+            products = CrossProducts.of(replace(data, y=y), n)
             sigma_units.append(_within_subject_sd(products, scale.beta_start))
         markers.append(products if data.family.is_normal else data)
     markers += [Frailty()] * (len(scales) - len(inputs))

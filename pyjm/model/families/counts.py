@@ -1,15 +1,15 @@
 """Families for counts, all with a log link."""
 
 from dataclasses import dataclass
+from types import ModuleType
 
 import jax.numpy as jnp
 import numpy as np
 from jax.nn import sigmoid
-from jax.scipy.special import gammaln
 from numpy.random import Generator
 from scipy import special
 
-from pyjm.model.families.base import Family, Shape, is_count
+from pyjm.model.families.base import Family, Shape, is_count, log_rising
 from pyjm.model.linear import Array
 from pyjm.model.links import LOG
 
@@ -17,7 +17,6 @@ _MAX_RATE = 1e15  # NumPy cannot draw larger counts
 
 
 class Poisson(Family):
-    name = "poisson"
     valid_values = "whole numbers from 0 up"
     is_discrete = True
 
@@ -40,61 +39,53 @@ class Poisson(Family):
         return np.exp(eta)
 
     def simulate(self, rng: Generator, extra: Array, eta: Array, phi: Array) -> Array:
-        return 1.0 * rng.poisson(np.exp(eta).clip(max=_MAX_RATE))
+        return _counts(rng, np.exp(eta))
 
-    def log_zero(self, eta: Array, phi: Array) -> Array:
+    def log_zero(self, eta: Array, phi: Array, xp: ModuleType = np) -> Array:
         """log P(y = 0), in NumPy or JAX."""
-        return -eta.__array_namespace__().exp(eta)
+        return -xp.exp(eta)
 
-    def quantile(self, probability: Array, eta: Array, phi: Array) -> Array:
-        from scipy.stats import poisson  # slow to import
+    def rate_left(self, rng: Generator, waited: Array, eta: Array, phi: Array) -> Array:
+        """With y as a process in time: the Poisson mean of the arrivals after the first.
 
-        return poisson.ppf(probability, np.exp(eta))
+        The first came when -log P(none yet) had reached ``waited``.
+        """
+        return np.exp(eta) - waited
 
 
 class NegativeBinomial(Poisson):
     """Mean μ and variance μ + μ²/size."""
 
-    name = "negative_binomial"
-
-    def size(self, eta: Array, phi: Array) -> Array:
+    def size(self, eta: Array, phi: Array, xp: ModuleType = np) -> Array:
         return phi[0]
 
     def kernel(self, y: Array, extra: Array, eta: Array, phi: Array) -> Array:
-        size = self.size(eta, phi)
+        size = self.size(eta, phi, jnp)
         log_odds = eta - jnp.log(size)
-        return (
-            gammaln(y + size)
-            - gammaln(size)
-            + y * log_odds
-            - (y + size) * jnp.logaddexp(0.0, log_odds)
-        )
+        return log_rising(size, y) + y * log_odds - (y + size) * jnp.logaddexp(0.0, log_odds)
 
     def variance(self, extra: Array, eta: Array, phi: Array) -> Array:
         return np.exp(eta) + np.exp(2 * eta) / self.size(eta, phi)
 
     def simulate(self, rng: Generator, extra: Array, eta: Array, phi: Array) -> Array:
         size = self.size(eta, phi)
-        return 1.0 * rng.poisson(rng.gamma(size, np.exp(eta) / size).clip(max=_MAX_RATE))
+        return _counts(rng, rng.gamma(size, np.exp(eta) / size))
 
-    def log_zero(self, eta: Array, phi: Array) -> Array:
-        xp, size = eta.__array_namespace__(), self.size(eta, phi)
+    def log_zero(self, eta: Array, phi: Array, xp: ModuleType = np) -> Array:
+        size = self.size(eta, phi, xp)
         return -size * xp.log1p(xp.exp(eta) / size)
 
-    def quantile(self, probability: Array, eta: Array, phi: Array) -> Array:
-        from scipy.stats import nbinom  # slow to import
-
+    def rate_left(self, rng: Generator, waited: Array, eta: Array, phi: Array) -> Array:
         size = self.size(eta, phi)
-        return nbinom.ppf(probability, size, size / (size + np.exp(eta)))
+        spent = size * np.expm1(waited / size)
+        return rng.gamma(size + 1, 1 / (size + spent)) * (np.exp(eta) - spent)
 
 
 class OverdispersedPoisson(NegativeBinomial):
     """Mean μ and variance dispersion × μ, as in quasi-Poisson regression."""
 
-    name = "overdispersed_poisson"
-
-    def size(self, eta: Array, phi: Array) -> Array:
-        return eta.__array_namespace__().exp(eta) / (phi[0] - 1)
+    def size(self, eta: Array, phi: Array, xp: ModuleType = np) -> Array:
+        return xp.exp(eta) / (phi[0] - 1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,10 +93,6 @@ class ZeroInflated(Poisson):
     """A zero with the probability that ends ``phi``, and otherwise one of ``counts``."""
 
     counts: Poisson
-
-    @property
-    def name(self) -> str:  # type: ignore[override]
-        return f"zero_inflated_{self.counts.name}"
 
     def kernel(self, y: Array, extra: Array, eta: Array, phi: Array) -> Array:
         counted = jnp.log1p(-phi[-1]) + self.counts.kernel(y, extra, eta, phi)
@@ -129,34 +116,55 @@ class ZeroInflated(Poisson):
 class Hurdle(ZeroInflated):
     """A zero with the probability that ends ``phi``, and otherwise a positive one of ``counts``."""
 
-    @property
-    def name(self) -> str:  # type: ignore[override]
-        return f"hurdle_{self.counts.name}"
-
     def kernel(self, y: Array, extra: Array, eta: Array, phi: Array) -> Array:
-        log_positive = jnp.log(-jnp.expm1(self.counts.log_zero(eta, phi)))
+        log_positive = jnp.log(-jnp.expm1(self.counts.log_zero(eta, phi, jnp)))
         counted = jnp.log1p(-phi[-1]) + self.counts.kernel(y, extra, eta, phi) - log_positive
         return jnp.where(y == 0, jnp.log(phi[-1]), counted)
+
+    def lacks(self, y: Array, extra: Array) -> str | None:
+        return 'some counts above 1. For 0/1 data, use "binomial"' if y.max() < 2 else None
+
+    def depends_on_eta(self, y: Array) -> Array:
+        return y > 0
+
+    def edge(self, y: Array, extra: Array) -> Array:
+        return -1.0 * (y == 1)
 
     def share(self, eta: Array, phi: Array) -> Array:
         return (1 - phi[-1]) / -np.expm1(self.counts.log_zero(eta, phi))
 
     def simulate(self, rng: Generator, extra: Array, eta: Array, phi: Array) -> Array:
-        beyond_zero = np.minimum(rng.uniform(np.exp(self.counts.log_zero(eta, phi)), 1), 1 - 1e-15)
-        positive = self.counts.quantile(beyond_zero, eta, phi).clip(1)
-        return positive * (rng.uniform(size=eta.shape) > phi[-1])
+        # Drawing the first arrival and then the rest stays exact however rare a positive count is.
+        is_positive, first = rng.uniform(size=(2, *eta.shape))
+        waited = -np.log1p(first * np.expm1(self.counts.log_zero(eta, phi)))
+        rest = _counts(rng, self.counts.rate_left(rng, waited, eta, phi))
+        return (1 + rest) * (is_positive > phi[-1])
 
 
-_POISSON, _NEGATIVE_BINOMIAL = Poisson(LOG), NegativeBinomial(LOG, (Shape("size", 1.0),))
-_ZERO = Shape("zero probability", -1.0, lambda u, earlier: sigmoid(u))
+def _counts(rng: Generator, rate: Array) -> Array:
+    return 1.0 * rng.poisson(np.clip(rate, 0, _MAX_RATE))
+
+
+_POISSON = Poisson("poisson", LOG)
+_NEGATIVE_BINOMIAL = NegativeBinomial(
+    "negative_binomial", LOG, (Shape("size", 1.0),), in_r=("negbinomial", "nbinom2", "nb")
+)
+_DISPERSION = Shape("dispersion", 0.0, lambda u: 1 + jnp.exp(u), "log({} - 1)")
+_ZERO = Shape("zero probability", -1.0, sigmoid, "logit({})")
+
+
+def _with_zeros(kind: type[ZeroInflated], prefix: str, counts: Poisson, *in_r: str) -> Family:
+    return kind(f"{prefix}_{counts.name}", LOG, (*counts.shapes, _ZERO), in_r=in_r, counts=counts)
+
 
 FAMILIES = [
     _POISSON,
     _NEGATIVE_BINOMIAL,
-    OverdispersedPoisson(LOG, (Shape("dispersion", 0.0, lambda u, earlier: 1 + jnp.exp(u)),)),
-    *(
-        kind(LOG, (*counts.shapes, _ZERO), counts=counts)
-        for kind in (ZeroInflated, Hurdle)
-        for counts in (_POISSON, _NEGATIVE_BINOMIAL)
+    OverdispersedPoisson(
+        "overdispersed_poisson", LOG, (_DISPERSION,), in_r=("quasipoisson", "nbinom1")
     ),
+    _with_zeros(ZeroInflated, "zero_inflated", _POISSON, "zi.poisson", "zip"),
+    _with_zeros(ZeroInflated, "zero_inflated", _NEGATIVE_BINOMIAL, "zi.negative.binomial", "zinb"),
+    _with_zeros(Hurdle, "hurdle", _POISSON),
+    _with_zeros(Hurdle, "hurdle", _NEGATIVE_BINOMIAL, "hurdle_negbinomial"),
 ]
