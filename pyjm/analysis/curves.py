@@ -61,12 +61,10 @@ def baseline_hazards(
 def kaplan_meier(entry: Array, time: Array, event: Array, at: Array) -> Array:
     """The product-limit estimate of survival, for subjects who are at risk from their entry."""
     when, events = np.unique(time[event], return_counts=True)
-    at_risk = np.sort(np.where(entry > 0, entry, -1)).searchsorted(when) - np.sort(
-        time
-    ).searchsorted(when)
-    return np.r_[1, np.cumprod(1 - events / np.maximum(at_risk, events))][
-        when.searchsorted(at, "right")
-    ]
+    entered = np.sort(np.where(entry > 0, entry, -1)).searchsorted(when)
+    at_risk = entered - np.sort(time).searchsorted(when)
+    survival = np.r_[1, np.cumprod(1 - events / np.maximum(at_risk, events))]
+    return survival[when.searchsorted(at, "right")]
 
 
 def against_replicates(x: Array, observed: Array, replicates: Array, level: float) -> pd.DataFrame:

@@ -1,22 +1,22 @@
 """Predictions for subjects under a fitted model: where they will be, and what their markers do."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
+from pyjm.analysis.paths import Path
 from pyjm.analysis.posterior import Posterior, tail_probabilities
-from pyjm.analysis.states import occupancy
 from pyjm.design.cohort import Cohort, Visits
 from pyjm.design.curves import Curve, History, moments
 from pyjm.design.hazard import HazardModel
 from pyjm.design.intervals import Intervals
-from pyjm.design.newdata import NewSubjects, Outlook, outlook
+from pyjm.design.newdata import NewSubjects, outlook
 from pyjm.design.outcomes import MarkerModel
-from pyjm.errors import DataWarning, InputError, warn
+from pyjm.errors import DataWarning, InputError, check_whole_number, warn
 from pyjm.inference.effects import Conditioner, Effects
 from pyjm.model.families import Response
 from pyjm.model.linear import Array
@@ -25,7 +25,20 @@ from pyjm.model.tiles import NODES, Parameters, Tiles
 from pyjm.model.transforms import OUTSIDE_DOMAIN
 
 BATCH = 2000  # subjects whose arrays are held at once
+SUMMARIES = ("mean", "median", "lower", "upper")
 T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Options:
+    level: float
+    draws: int
+    seed: int
+
+    def __post_init__(self) -> None:
+        tail_probabilities(self.level)
+        check_whole_number("draws", self.draws, 1, 100_000)
+        check_whole_number("seed", self.seed, 0, 2**128)
 
 
 @dataclass(frozen=True)
@@ -87,16 +100,11 @@ class Forecaster:
         past, future = intervals[is_past], intervals[~is_past]
         past = past.divided(hazard.thirds(cohort, past, last))
 
-        width = hazard.baseline.spans.min() / panels
-        grid = (
-            width
-            * np.arange(
-                future.start.min(initial=np.inf) // width, future.stop.max(initial=0) / width
-            )
-            if len(future)
-            else []
-        )
-        future = future.cut(moments(np.arange(n)[:, None], np.r_[grid, cuts]).ravel())
+        if len(future):
+            # The grid starts at 0, so that a subject's panels are the same in any batch.
+            width = hazard.baseline.spans.min() / panels
+            grid = width * np.arange(future.start.min() // width, future.stop.max() / width)
+            future = future.cut(moments(np.arange(n)[:, None], np.r_[grid, cuts]).ravel())
         both = past.joined(future)
         arrays = replace(hazard.at_nodes(cohort, curves, both, NODES), subject=both.subject)
 
@@ -106,9 +114,8 @@ class Forecaster:
         ahead = Tiles.of(n, [], replace(arrays, window=None), np.arange(len(past), len(both)))
         first = future[cohort.transition[future.row] == 0]
         stops = np.split(first.stop, first.subject.searchsorted(np.arange(1, n)))
-        return known, Future(
-            future, ahead, [np.r_[start, own] for start, own in zip(last, stops, strict=True)]
-        )
+        ends = [np.r_[start, own] for start, own in zip(last, stops, strict=True)]
+        return known, Future(future, ahead, ends)
 
     def paths(
         self,
@@ -116,121 +123,89 @@ class Forecaster:
         last: Array,
         cuts: Array,
         panels: int,
-        draws: int,
-        seed: int,
-        use: Callable[["Path"], T],
+        options: Options,
+        use: Callable[[Path], T],
     ) -> list[T]:
         """``use`` of each subject's predicted path from ``last`` to the last of ``cuts``."""
-        hazard, conditioner = self.hazard, self.conditioner(draws)
-        results: list[T] = []
+        return [
+            result
+            for batch in _batches(new, last)
+            for result in self._paths(*batch, cuts, panels, options, use)
+        ]
+
+    def _paths(
+        self,
+        new: NewSubjects,
+        last: Array,
+        cuts: Array,
+        panels: int,
+        options: Options,
+        use: Callable[[Path], T],
+    ) -> Sequence[T]:
+        hazard, conditioner = self.hazard, self.conditioner(options.draws)
         assert hazard is not None
-        for is_kept in batches(len(new.ids)):
-            subjects, landmark = new.only(is_kept), last[is_kept]
-            view = outlook(
-                hazard, subjects.until(landmark), landmark, np.full_like(landmark, cuts.max())
-            )
-            known, future = self.tiles_at(view.cohort, view.intervals, landmark, cuts, panels)
+        view = outlook(hazard, new, last, np.full_like(last, cuts.max()))
+        known, future = self.tiles_at(view.cohort, view.intervals, last, cuts, panels)
 
-            def path(
-                i: int, effects: Effects, view: Outlook = view, future: Future = future
-            ) -> tuple[T, float]:
-                increments = conditioner.cumulative_hazards(future.tiles, i, effects)
-                increments = increments.reshape(
-                    len(hazard.process.transitions), -1, len(effects.weights)
-                )
-                effects = _where_defined(effects, increments)
-                return use(
-                    Path(hazard, view.state[i], future.ends[i], np.nan_to_num(increments), effects)
-                ), effects.efficiency
+        def of_subject(i: int, effects: Effects) -> tuple[T, float]:
+            shape = len(hazard.process.transitions), -1, len(effects.weights)
+            increments = conditioner.cumulative_hazards(future.tiles, i, effects).reshape(shape)
+            effects = _where_defined(effects, increments)
+            path = Path(hazard, view.state[i], future.ends[i], np.nan_to_num(increments), effects)
+            return use(path), effects.efficiency
 
-            own, efficiency = zip(*conditioner.each(known, seed, path), strict=True)
-            check_efficiency(np.array(efficiency), subjects.name)
-            results += own
+        results, efficiency = zip(*conditioner.each(known, options.seed, of_subject), strict=True)
+        check_efficiency(np.array(efficiency), new.name)
         return results
 
-    def trajectories(
-        self, known: Tiles, new: NewSubjects, times: Array, level: float, draws: int, seed: int
+    def forecasts(
+        self, new: NewSubjects, last: Array, times: Array, options: Options
     ) -> pd.DataFrame:
-        """Each marker's mean at (subjects, times), with intervals for it and for a measurement."""
-        conditioner, n = self.conditioner(draws), len(new.ids)
-        theta, ends = conditioner.theta, np.cumsum(self.sizes)
-        times = np.broadcast_to(times, (n, len(times)))
+        """``trajectories``, given the measurements and the survival up to ``last``."""
+        tables = []
+        for subjects, landmark in _batches(new, last):
+            if self.hazard is None:
+                known = self.tiles(subjects.visits, len(landmark))
+            else:
+                view = outlook(self.hazard, subjects, landmark, landmark)
+                known, _ = self.tiles_at(view.cohort, view.intervals, landmark, np.zeros(0), 1)
+            tables.append(self.trajectories(known, subjects, times, options))
+        return pd.concat(tables, ignore_index=True)
+
+    def trajectories(
+        self, known: Tiles, new: NewSubjects, times: Array, options: Options
+    ) -> pd.DataFrame:
+        """Each marker's mean at these times, with intervals for it and for a measurement."""
+        conditioner = self.conditioner(options.draws)
         designs = [_design_at(visits, new, times) for visits in new.visits]
 
         def of_subject(i: int, effects: Effects) -> tuple[Array, float]:
-            rng, rows = np.random.default_rng(seed), []
-            for k, (marker, (columns, extra)) in enumerate(zip(self.markers, designs, strict=True)):
-                p, b = theta.betas[k].shape[1], effects.b[..., ends[k] - self.sizes[k] : ends[k]]
-                eta = (
-                    (theta.betas[k] @ columns[:p, i])[:, None]
-                    + b @ columns[p:-1, i]
-                    + columns[-1, i]
-                )
-                phi, family = [values[:, None, None] for values in theta.phis[k]], marker.family
-                mean = family.mean(eta, phi).reshape(-1, times.shape[1]).T
+            rng, theta = np.random.default_rng(options.seed), conditioner.theta
+            b, rows = np.split(effects.b, np.cumsum(self.sizes), axis=-1), []
+            for k, (columns, extra) in enumerate(designs):
+                X, Z, offset = np.split(columns[:, i], [theta.betas[k].shape[1], -1])
+                eta = (theta.betas[k] @ X)[:, None] + b[k] @ Z + offset
+                phi, family = [v[:, None, None] for v in theta.phis[k]], self.markers[k].family
                 measured = family.observed(family.simulate(rng, extra[i], eta, phi), extra[i])
-                measured = measured.reshape(-1, times.shape[1])[effects.resampled()]
-                interval = np.quantile(
-                    measured, tail_probabilities(level), axis=0, method="inverted_cdf"
-                )
-                rows.append(np.c_[summarise(mean, effects, level), interval.T])
+                rows.append(_intervals(family.mean(eta, phi), measured, effects, options.level))
             return np.vstack(rows), effects.efficiency
 
-        values, efficiency = zip(*conditioner.each(known, seed, of_subject), strict=True)
+        values, efficiency = zip(*conditioner.each(known, options.seed, of_subject), strict=True)
         check_efficiency(np.array(efficiency), new.name)
-        names = [marker.name for marker in self.markers]
-        keys = {
-            new.ids.name: new.ids.repeat(len(names) * times.shape[1]),
-            "outcome": np.tile(np.repeat(names, times.shape[1]), n),
-            "time": np.tile(times, len(names)).ravel(),
-        }
-        columns = [*SUMMARIES, "prediction_lower", "prediction_upper"]
-        return pd.concat(
-            [pd.DataFrame(keys), pd.DataFrame(np.vstack(values), columns=columns)], axis=1
+        names = np.array([marker.name for marker in self.markers])
+        subject, outcome, time = np.indices((len(new.ids), len(names), len(times))).reshape(3, -1)
+        labels = [*SUMMARIES, "prediction_lower", "prediction_upper"]
+        columns = dict(zip(labels, np.vstack(values).T, strict=True))
+        return with_ids(
+            new.ids[subject], {"outcome": names[outcome], "time": times[time]} | columns
         )
 
 
-@dataclass(frozen=True)
-class Path:
-    """One subject's future, for each of a weighted sample of (θ, b)."""
-
-    hazard: HazardModel
-    state: int  # where they are now
-    times: Array  # the landmark, and the end of each panel
-    increments: Array  # (transitions, panels, samples) of the cumulative hazards
-    effects: Effects
-
-    @property
-    def _ends(self) -> Array:
-        process = self.hazard.process
-        return np.array(
-            [[process.states.index(s) for s in (t.source, t.target)] for t in process.transitions]
-        ).T
-
-    def first_event(self) -> Array:
-        """P(no event yet), then each transition's cumulative incidence as the next event."""
-        is_open = self._ends[0] == self.state
-        targets = 1 + np.arange(len(is_open))
-        return occupancy(
-            self.increments * is_open[:, None, None], 0 * targets, targets, 0, len(targets) + 1
-        )
-
-    def states(self) -> Array:
-        """P(being in each state)."""
-        source, target = self._ends
-        return occupancy(
-            self.increments, source, target, self.state, len(self.hazard.process.states)
-        )
-
-    def at(self, values: Array, times: Array) -> Array:
-        """The (..., panels + 1, samples) values at these times; before the landmark, as at it."""
-        place = self.times.searchsorted(times - 1e-12 * self.times[-1]).clip(
-            max=len(self.times) - 1
-        )
-        return values[..., place, :]
-
-
-SUMMARIES = ("mean", "median", "lower", "upper")
+def with_ids(ids: pd.Index, columns: Mapping[str, Any]) -> pd.DataFrame:
+    """A table whose first column has the user's name for the subjects."""
+    if ids.name in columns:
+        raise InputError(f"The result has a column {ids.name!r} too. Give the ids another name.")
+    return pd.DataFrame({ids.name: ids, **columns})
 
 
 def summarise(values: Array, effects: Effects, level: float) -> Array:
@@ -243,8 +218,19 @@ def summarise(values: Array, effects: Effects, level: float) -> Array:
     return np.concatenate([mean, ordered[..., places]], axis=-1)
 
 
-def batches(n: int) -> list[Array]:
-    return [np.arange(n) // BATCH == j for j in range(-(-n // BATCH))]
+def _intervals(mean: Array, measured: Array, effects: Effects, level: float) -> Array:
+    """From (draws, proposals, times) values: the mean's summaries, and a measurement's interval."""
+    mean, measured = (values.reshape(len(effects.weights), -1) for values in (mean, measured))
+    tails = tail_probabilities(level)
+    interval = np.quantile(measured[effects.resampled()], tails, axis=0, method="inverted_cdf")
+    return np.c_[summarise(mean.T, effects, level), interval.T]
+
+
+def _batches(new: NewSubjects, last: Array) -> Iterator[tuple[NewSubjects, Array]]:
+    """Some subjects at a time, as they were known at their landmarks."""
+    batch = np.arange(len(last)) // BATCH
+    for j in np.unique(batch):
+        yield new.only(batch == j).until(last[batch == j]), last[batch == j]
 
 
 def check_efficiency(efficiency: Array, name: Callable[[Array], str]) -> None:
@@ -280,12 +266,12 @@ def _design_at(visits: Visits, new: NewSubjects, times: Array) -> tuple[Array, A
     if new.events is not None:
         history = history.completed(new.events.table, new.event_subject)
     history.require(np.arange(n), outcome.name, new.name)
-    columns = Curve(designs, history, new.time_var, times.max(axis=1), 1.0).value(
-        np.arange(n)[:, None], times, times
-    )
+    curve = Curve(designs, history, new.time_var, np.full(n, times.max()), 1.0)
+    columns = curve.value(np.arange(n)[:, None], times, times)
     if len(bad := np.flatnonzero(~np.isfinite(columns).all(axis=(0, 2)))):
         raise InputError(f"{outcome.name} is undefined at some of these times for {new.name(bad)}.")
     extra = np.ones(n)
     if outcome.family.response is Response.SUCCESSES:  # as many trials as at the last visit
-        extra[visits.subject[outcome.is_used]] = outcome.extra[outcome.is_used]
+        used = np.flatnonzero(outcome.is_used)[np.argsort(visits.time[outcome.is_used])]
+        extra[visits.subject[used]] = outcome.extra[used]
     return columns, extra

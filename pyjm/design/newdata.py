@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,15 +13,18 @@ from pyjm.design.curves import History
 from pyjm.design.events import Events, rows_by_cause
 from pyjm.design.hazard import HazardModel
 from pyjm.design.intervals import Intervals
-from pyjm.design.outcomes import MarkerModel, one_each
+from pyjm.design.outcomes import MarkerModel, Outcome, one_each
 from pyjm.design.responses import read_response
 from pyjm.design.subjects import match_subjects
 from pyjm.design.surv import Times
 from pyjm.design.tables import Table
-from pyjm.design.transitions import EVENT_FREE, SAME_TIME, clock_origins
+from pyjm.design.transitions import EVENT_FREE, SAME_TIME, Process, clock_origins
 from pyjm.errors import DataWarning, InputError, count, listing, warn
 from pyjm.formula import columns_in
 from pyjm.model.linear import Array
+
+_ROW: list[tuple[str, type]] = [("subject", int), ("transition", int), ("row", int)]
+_ROW += [("start", float), ("stop", float), ("event", bool)]
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,8 @@ class NewSubjects:
         return times
 
     def only(self, is_kept: Array) -> "NewSubjects":
+        if is_kept.all():
+            return self
         place = np.cumsum(is_kept) - 1
         visits = [visits.take(is_kept[visits.subject]) for visits in self.visits]
         kept = replace(
@@ -60,18 +66,27 @@ class NewSubjects:
 
     def until(self, last: Array) -> "NewSubjects":
         """Without later visits. If all are later, the first still gives the covariates."""
-        kept = []
+        return replace(self, visits=tuple(_until(visits, last) for visits in self.visits))
+
+    def measurements(self) -> pd.DataFrame:
+        """The columns subject, name and time, and the values in ``mean``, as a trajectory has."""
+        parts = []
         for visits in self.visits:
-            first = np.full(len(self.ids), np.inf)
-            np.fmin.at(first, visits.subject, visits.time)
-            is_late = is_after(visits.time, last[visits.subject])
-            blanked = replace(visits.outcome, y=np.where(is_late, np.nan, visits.outcome.y))
-            kept.append(
-                replace(visits, outcome=blanked).take(
-                    ~is_late | (visits.time == first[visits.subject])
-                )
-            )
-        return replace(self, visits=tuple(kept))
+            outcome = visits.outcome
+            values = outcome.family.observed(outcome.y, outcome.extra)
+            keys = {"subject": self.ids[visits.subject], "name": outcome.name, "time": visits.time}
+            parts.append(pd.DataFrame(keys | {"mean": values})[outcome.is_used])
+        return pd.concat(parts, ignore_index=True)
+
+
+def _until(visits: Visits, last: Array) -> Visits:
+    is_late = is_after(visits.time, last[visits.subject])
+    if not is_late.any():
+        return visits
+    first = np.full(len(last), np.inf)
+    np.fmin.at(first, visits.subject, visits.time)
+    blanked = replace(visits.outcome, y=np.where(is_late, np.nan, visits.outcome.y))
+    return replace(visits, outcome=blanked).take(~is_late | (visits.time == first[visits.subject]))
 
 
 def is_after(time: Array, limit: Array) -> Array:
@@ -86,9 +101,8 @@ def read_new(
     event_data: Any,
 ) -> NewSubjects:
     group, given = markers[0].group, one_each("newdata", newdata, len(markers))
-    copies = {
-        id(data): Table.of(data, "newdata", group) for data in {id(d): d for d in given}.values()
-    }
+    distinct = {id(data): data for data in given}
+    copies = {key: Table.of(data, "newdata", group) for key, data in distinct.items()}
     tables = [copies[id(data)] for data in given]
     events = None
     if event_data is not None:
@@ -102,12 +116,25 @@ def read_new(
         order = table.order([time_var, *marker.covariates, *columns_in(marker.response)], subject)
         outcome = _read_outcome(marker, table.take(order))
         visits.append(Visits(outcome, subject[order], visit_times(outcome, time_var)))
-    if events and len(absent := np.setdiff1d(np.arange(len(ids)), subjects[-1])):
-        raise InputError(f"event_data has no row for {name_subjects(ids, absent)}.")
-    return NewSubjects(ids, time_var, tuple(visits), events, subjects[-1] if events else None)
+    new = NewSubjects(ids, time_var, tuple(visits), events, subjects[-1] if events else None)
+    if events:
+        _check_same_subjects(new)
+    return new
 
 
-def _read_outcome(marker: MarkerModel, table: Table) -> Any:
+def _check_same_subjects(new: NewSubjects) -> None:
+    visited = np.concatenate([visits.subject for visits in new.visits])
+    if len(absent := np.setdiff1d(visited, new.event_subject)):
+        raise InputError(f"event_data has no row for {new.name(absent)}.")
+    if len(unseen := np.setdiff1d(new.event_subject, visited)):
+        warn(
+            f"newdata has no row for {new.name(unseen)} of event_data, who will be predicted from "
+            "their covariates alone. To leave them out, remove them from event_data.",
+            DataWarning,
+        )
+
+
+def _read_outcome(marker: MarkerModel, table: Table) -> Outcome:
     y, extra = read_response(marker.response, marker.family, marker.levels, table, marker.memory)
     gaps = table.gaps(marker.formula.fixed, *(block.terms for block in marker.random))
     is_lost = ~np.isnan(y) & gaps.any(axis=1).to_numpy()
@@ -134,13 +161,32 @@ class Outlook:
 
     cohort: Cohort
     intervals: Intervals  # none straddles the landmark
-    last: Array  # the landmark of each subject
-    state: Array  # their place in the process's states then
+    state: Array  # each subject's place in the process's states at the landmark
 
 
 def outlook(hazard: HazardModel, new: NewSubjects, last: Array, horizon: Array) -> Outlook:
     """Follow each subject to ``last``, and on to ``horizon`` with the covariates known by then."""
-    process, n = hazard.process, len(new.ids)
+    process = hazard.process
+    _check_predictable(process)
+    if (is_early := is_after(entry_times(hazard, new), last)).any():
+        raise InputError(f"last_time is before the entry of {new.name(np.flatnonzero(is_early))}.")
+    past = _given_past(hazard, new, last) if new.events else _assumed_past(hazard, new, last)
+    subject, transition, row, start, stop, event = _continued(process, past, last, horizon)
+
+    table = past.table.take(row)
+    if process.transitions[0].columns:
+        marks = pd.DataFrame([t.columns for t in process.transitions]).iloc[transition]
+        frame = table.frame.assign(**{name: marks[name].to_numpy() for name in marks})
+        table = replace(table, frame=frame)
+    cause = np.array([t.cause for t in process.transitions])[transition]
+    events = hazard.event.rows(table, Times(start, stop, np.where(event, stop, np.inf)), cause)
+    cohort = Cohort(new.ids, new.time_var, new.visits, events, subject, transition, process)
+    origin = clock_origins(process, events, subject, transition)
+    intervals = Intervals(subject, np.arange(len(row)), start, stop, origin, event, event & False)
+    return Outlook(cohort, intervals, past.state)
+
+
+def _check_predictable(process: Process) -> None:
     if process.has_history and not process.recurrent and EVENT_FREE in process.states:
         raise InputError(
             "To predict from a multi-state model, pyjm must know the states. Refit with the "
@@ -151,51 +197,42 @@ def outlook(hazard: HazardModel, new: NewSubjects, last: Array, horizon: Array) 
             f"{listing(process.tied_columns)} differs between a subject's transitions, so it is "
             "not known for a new subject. Refit with terms such as age:strata(transition) instead."
         )
-    past = _given_past(hazard, new, last) if new.events else _assumed_past(hazard, new, last)
+
+
+def _continued(process: Process, past: "_Past", last: Array, horizon: Array) -> list[Array]:
+    """The columns of the known rows and of those that follow, in order.
+
+    The current state's transitions run to the landmark. From there all do, as the state may change.
+    """
     sources = np.array([process.states.index(t.source) for t in process.transitions])
-    # What follows the known rows: the current state's transitions until the landmark, and from
-    # there every transition, since the state may change.
-    subject, transition = np.divmod(np.arange(n * len(sources)), len(sources))
-    known = (past.until < last)[subject] & (sources[transition] == past.state[subject])
+    subject, transition = np.divmod(np.arange(len(last) * len(sources)), len(sources))
+    is_open = (past.until < last)[subject] & (sources[transition] == past.state[subject])
+    like_latest = partial(_rows, subject, transition, past.latest[subject])
     blocks = [
         past.rows,
-        past.row_like(subject, transition, past.until[subject], last[subject])[known],
-        past.row_like(subject, transition, last[subject], np.maximum(horizon, last)[subject]),
+        like_latest(past.until[subject], last[subject], False)[is_open],
+        like_latest(last[subject], np.maximum(horizon, last)[subject], False),
     ]
-    rows = pd.concat(blocks).sort_values(["subject", "transition", "start"], kind="stable")
-    subject, transition = rows["subject"].to_numpy(), rows["transition"].to_numpy()
-    start, stop, event = (rows[name].to_numpy() for name in ("start", "stop", "event"))
-
-    table = past.table.take(rows["row"].to_numpy())
-    marks = pd.DataFrame([t.columns for t in process.transitions]).iloc[transition]
-    table = replace(
-        table, frame=table.frame.assign(**{name: marks[name].to_numpy() for name in marks})
-    )
-    cause = np.array([t.cause for t in process.transitions])[transition]
-    events = hazard.event.rows(table, Times(start, stop, np.where(event, stop, np.inf)), cause)
-    cohort = Cohort(new.ids, new.time_var, new.visits, events, subject, transition, process)
-    origin = clock_origins(process, events, subject, transition)
-    intervals = Intervals(subject, np.arange(len(rows)), start, stop, origin, event, event & False)
-    return Outlook(cohort, intervals, last, past.state)
+    rows = np.concatenate(blocks)
+    rows = rows[np.lexsort([rows["start"], rows["transition"], rows["subject"]])]
+    return [rows[name].copy() for name, _ in _ROW]
 
 
 @dataclass(frozen=True)
 class _Past:
     table: Table  # of covariates
-    rows: pd.DataFrame  # time at risk, each with its row of the table
+    rows: Array  # time at risk, each with its row of the table
     latest: Array  # each subject's row of the table at the landmark
     until: Array  # the time to which their rows run
     state: Array
 
-    def row_like(
-        self, subject: Array, transition: Array, start: Array, stop: Array
-    ) -> pd.DataFrame:
-        return _rows(subject, transition, self.latest[subject], start, stop, False)
 
-
-def _rows(*columns: Array) -> pd.DataFrame:
-    names = ("subject", "transition", "row", "start", "stop", "event")
-    return pd.DataFrame(dict(zip(names, columns, strict=True)))
+def _rows(*columns: Array) -> Array:
+    """A structured array, which is far quicker than a DataFrame for one patient."""
+    rows = np.empty(len(columns[0]), _ROW)
+    for (name, _), column in zip(_ROW, columns, strict=True):
+        rows[name] = column
+    return rows
 
 
 def _assumed_past(hazard: HazardModel, new: NewSubjects, last: Array) -> _Past:
@@ -206,82 +243,79 @@ def _assumed_past(hazard: HazardModel, new: NewSubjects, last: Array) -> _Past:
             "What comes next depends on the events so far. Pass event_data: each subject's rows, "
             "laid out like the event table that was fitted."
         )
-    columns = [name for name in hazard.covariates if name not in process.transitions[0].columns]
+    table, history = _covariate_history(hazard, new)
+    owner, since = history.since.real.astype(int), history.since.imag
+    is_latest = np.diff(owner, append=n) > 0
+    start = np.maximum(since, np.minimum(entry_times(hazard, new), last)[owner])
+    stop = np.minimum(np.where(is_latest, np.inf, np.roll(since, -1)), last[owner])
+    row, transition = np.indices((len(owner), len(process.transitions))).reshape(2, -1)
+    rows = _rows(owner[row], transition, row, start[row], stop[row], False)[(stop > start)[row]]
+    covariates = replace(table, frame=history.rows, id_column=None)
+    return _Past(covariates, rows, np.flatnonzero(is_latest), last, np.zeros(n, int))
+
+
+def _covariate_history(hazard: HazardModel, new: NewSubjects) -> tuple[Table, History]:
+    """The hazard's covariates, from the table of visits that has the most of them."""
+    marks = hazard.process.transitions[0].columns
+    columns = [name for name in hazard.covariates if name not in marks]
     visits = max(new.visits, key=lambda v: sum(name in v.outcome.table.frame for name in columns))
     table = visits.outcome.table
     history = History.of(table, visits.subject, visits.time, columns, new.time_var, new.name)
-    owner = history.since.real.astype(int)
-    if len(absent := np.setdiff1d(np.arange(n), owner)):
+    if len(absent := np.setdiff1d(np.arange(len(new.ids)), history.since.real)):
         raise InputError(f"No row of newdata gives {listing(columns)} for {new.name(absent)}.")
-
-    entry = _entry(hazard, new, last)
-    is_latest = np.diff(owner, append=n) > 0
-    start = np.maximum(history.since.imag, entry[owner])
-    stop = np.minimum(np.where(is_latest, np.inf, np.roll(history.since.imag, -1)), last[owner])
-    row, transition = np.divmod(
-        np.arange(len(owner) * len(process.transitions)), len(process.transitions)
-    )
-    rows = _rows(owner[row], transition, row, start[row], stop[row], False)
-    covariates = replace(table, frame=history.rows, id_column=None)
-    return _Past(
-        covariates, rows[(stop > start)[row]], np.flatnonzero(is_latest), last, np.zeros(n, int)
-    )
+    if len(history.changes) and not hazard.event.surv.is_start_stop:
+        warn(
+            f"{listing(history.changing_columns)} changes between visits for "
+            f"{new.name(history.changes.real.astype(int))}, but the event model was fitted to one "
+            "value for each subject, so the first is used. To give another, pass event_data.",
+            DataWarning,
+        )
+        is_first = ~np.isin(history.since, history.changes)
+        history = History(history.rows[is_first], history.since[is_first])
+    return table, history
 
 
-def _entry(hazard: HazardModel, new: NewSubjects, last: Array) -> Array:
-    """0, unless the fit had delayed entry: then the start of the first row, or the first visit."""
-    entry = np.zeros(len(new.ids))
-    if hazard.has_delayed_entry:
-        entry, surv = np.nan_to_num(new.extreme_visit(np.fmin)).clip(0), hazard.event.surv
-        for visits in new.visits[:1]:
-            if set(columns_in(surv.arguments["time"])) <= set(visits.outcome.table.frame):
-                starts = pd.Series(surv.entry(visits.outcome.table)).groupby(visits.subject).min()
-                entry = starts.reindex(range(len(entry))).fillna(pd.Series(entry)).to_numpy()
-    if (is_early := is_after(entry, last)).any():
-        raise InputError(f"last_time is before the entry of {new.name(np.flatnonzero(is_early))}.")
-    return np.minimum(entry, last)
+def entry_times(hazard: HazardModel, new: NewSubjects) -> Array:
+    """Each subject's first start time. Without one it is 0, or with delayed entry a first visit."""
+    entry, visits = np.full(len(new.ids), np.nan), new.visits[0]
+    if new.events:
+        np.fmin.at(entry, new.event_subject, new.events.times.entry)
+    elif hazard.has_delayed_entry:
+        surv, table = hazard.event.surv, visits.outcome.table
+        if set(columns_in(surv.arguments["time"])) <= set(table.frame):
+            np.fmin.at(entry, visits.subject, surv.entry(table))
+        entry = np.where(np.isnan(entry), new.extreme_visit(np.fmin).clip(0), entry)
+    return np.nan_to_num(entry)
 
 
 def _given_past(hazard: HazardModel, new: NewSubjects, last: Array) -> _Past:
     """The rows of event_data, cut off at the landmark."""
     assert new.events is not None
-    process, events, n = hazard.process, new.events, len(new.ids)
+    process, events = hazard.process, new.events
     subject, times, transition = new.event_subject, events.times, process.of_rows(events)
     if (transition < 0).any():
         raise InputError(f"The model has no transition for {events.table.where(transition < 0)}.")
     process.check_rows(events, subject, transition, new.name)
-    has_begun = ~is_after(times.entry, last[subject])
-    if len(early := np.setdiff1d(np.arange(n), subject[has_begun])):
-        raise InputError(f"last_time is before the entry of {new.name(early)}.")
     has_ended = times.has_event & ~is_after(times.upper, last[subject])
-    rows = _rows(
-        subject,
-        transition,
-        np.arange(len(subject)),
-        times.entry,
-        np.minimum(times.lower, last[subject]),
-        has_ended,
-    )
     is_move = has_ended & ~np.array([t.is_recurrent for t in process.transitions])[transition]
-    rows = rows.assign(is_move=is_move)[has_begun].sort_values(
-        ["stop", "is_move", "start", "transition"]
-    )
-    latest = rows.groupby("subject").tail(1).sort_values("subject")
+    stop = np.minimum(times.lower, last[subject])
+    order = np.lexsort([transition, times.entry, is_move, stop, subject])
+    order = order[~is_after(times.entry, last[subject])[order]]
+    latest = order[np.diff(subject[order], append=len(last)) > 0]
 
-    moves = [process.transitions[j] for j in latest["transition"]]
-    names = [
-        t.target if moved else t.source for t, moved in zip(moves, latest["is_move"], strict=True)
-    ]
-    sources = {t.source for t in process.transitions}
-    if len(gone := [i for i, name in enumerate(names) if name not in sources]):
+    rows = _rows(subject, transition, np.arange(len(stop)), times.entry, stop, has_ended)[order]
+    state = _states(process, transition[latest], is_move[latest], new)
+    return _Past(events.table, rows[rows["stop"] > rows["start"]], latest, stop[latest], state)
+
+
+def _states(process: Process, transition: Array, is_made: Array, new: NewSubjects) -> Array:
+    """Where each subject is, given their latest transition and whether it has been made."""
+    latest = [process.transitions[j] for j in transition]
+    names = [t.target if made else t.source for t, made in zip(latest, is_made, strict=True)]
+    if len(gone := np.flatnonzero(~np.isin(names, [t.source for t in process.transitions]))):
         raise InputError(
-            "In event_data, follow-up has ended in an event by last_time for "
-            f"{new.name(np.array(gone))}: "
+            f"In event_data, follow-up has ended in an event by last_time for {new.name(gone)}: "
             f"there is nothing to predict. Leave out {count(len(gone), 'subject')}, or choose an "
             "earlier last_time."
         )
-    state = np.array([process.states.index(name) for name in names])
-    until = rows.groupby("subject")["stop"].max().to_numpy()
-    return _Past(
-        events.table, rows[rows["stop"] > rows["start"]], latest["row"].to_numpy(), until, state
-    )
+    return np.array([process.states.index(name) for name in names])

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from pyjm.analysis.forecast import check_efficiency
+from pyjm.analysis.forecast import Options, check_efficiency
 from pyjm.design.cohort import visit_times, with_subjects
 from pyjm.design.intervals import risk_intervals
 from pyjm.design.newdata import NewSubjects
 from pyjm.design.subjects import places_among
 from pyjm.errors import InputError, check_switch, unknown
-from pyjm.fits.prediction import Options, hazard_of, read_times, time_variable
+from pyjm.fits.arguments import hazard_of, read_times, time_variable
 from pyjm.fits.record import Data
 from pyjm.inference.effects import Effects
 from pyjm.model.linear import Array
@@ -45,7 +45,7 @@ def effect_moments(fit: "SampledFit", data: Data) -> Array:
 
 def fitted_values(fit: "SampledFit", outcome: str | int, kind: str) -> pd.DataFrame:
     """The columns observed, fitted and sd, with the user's index and in the user's order."""
-    if kind not in ("subject", "population"):
+    if not isinstance(kind, str) or kind not in ("subject", "population"):
         raise unknown("type", kind, ("subject", "population"))
     k, forecaster = fit._place(outcome), fit._forecaster
     visits, theta = fit._data.visits[k], forecaster.theta
@@ -87,9 +87,8 @@ def martingale_residuals(fit: "SampledFit") -> pd.Series:
 
     cumulative, efficiency = np.transpose(conditioner.each(tiles, 1, expected))
     check_efficiency(efficiency, data.cohort.name)
-    return pd.Series(
-        np.bincount(data.cohort.subject, times.is_exact) - cumulative, data.ids, name="residual"
-    )
+    observed = np.bincount(data.cohort.subject, times.is_exact)
+    return pd.Series(observed - cumulative, data.ids, name="residual")
 
 
 def own_subjects(fit: "SampledFit", ids: Any, time_var: Any) -> tuple[NewSubjects, Data]:
@@ -97,9 +96,8 @@ def own_subjects(fit: "SampledFit", ids: Any, time_var: Any) -> tuple[NewSubject
     data, time_var = fit._data, time_variable(fit, time_var)
     is_kept = np.ones(len(data.ids), bool)
     if ids is not None:
-        is_kept = np.isin(
-            np.arange(len(data.ids)), places_among(data.ids, np.ravel(ids), "the fit")
-        )
+        places = places_among(data.ids, ids if pd.api.types.is_list_like(ids) else [ids], "the fit")
+        is_kept = np.isin(np.arange(len(data.ids)), places)
     visits = tuple(replace(v, time=visit_times(v.outcome, time_var)) for v in data.visits)
     history = (data.cohort.events, data.cohort.subject) if data.cohort else ()
     subjects = NewSubjects(data.ids, time_var, visits, *history).only(is_kept)
@@ -112,6 +110,4 @@ def trajectories(
 ) -> pd.DataFrame:
     options, (subjects, data) = Options(level, _DRAWS, 1), own_subjects(fit, ids, time_var)
     times = read_times(times, fit._record.hazard)
-    return fit._forecaster.trajectories(
-        own_tiles(fit, data), subjects, times, level, options.draws, options.seed
-    )
+    return fit._forecaster.trajectories(own_tiles(fit, data), subjects, times, options)

@@ -1,7 +1,7 @@
 """A fit's record and tables to and from JSON and arrays. docs/saving.md describes the format.
 
-Only the classes listed here can be built from a file. Renaming one of their fields changes the
-format, and so needs a new version and a migration.
+Only the classes listed here can be built from a file. A field can be added to one if its default
+keeps the meaning of older files. Any other change needs a new format and a migration.
 """
 
 from collections.abc import Mapping
@@ -93,27 +93,37 @@ def encode_table(table: pd.DataFrame, name: str, arrays: dict[str, Array]) -> li
     index = pd.RangeIndex(len(table)) if table.index.nlevels > 1 else table.index
     described = []
     for j, column in enumerate([index.to_series(), *(table[label] for label in table)]):
-        is_factor = column.dtype == "category"
-        if is_factor:
-            arrays[f"{name}/{j}"], values = column.cat.codes.to_numpy(), column.cat.categories
-        elif isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
-            arrays[f"{name}/{j}"], values = column.to_numpy(), None
-        else:
-            arrays[f"{name}/{j}"], values = pd.factorize(column)
-        values = None if values is None else encode(values.tolist())
-        described.append(
-            {"name": encode(column.name), "values": values, "is_factor": bool(is_factor)}
-        )
+        arrays[f"{name}/{j}"], description = _encode_column(column)
+        described.append({"name": encode(column.name), **description})
     return described
 
 
+def _encode_column(column: pd.Series) -> tuple[Array, dict[str, Any]]:
+    if str(column.dtype).startswith("dictionary"):  # Arrow's factor
+        column = pd.Series(column.array.__arrow_array__().to_pandas())
+    if column.dtype == "category":
+        kind = "ordered" if column.cat.ordered else "factor"
+        codes, values = column.cat.codes.to_numpy(), column.cat.categories
+    elif isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
+        return column.to_numpy(), {"kind": "numbers"}
+    else:
+        kind, (codes, values) = "coded", pd.factorize(column)
+    return codes, {"kind": kind, "values": encode(values.tolist())}
+
+
 def decode_table(described: list[Any], name: str, arrays: Mapping[str, Array]) -> pd.DataFrame:
-    columns = []
-    for j, column in enumerate(described):
-        values = arrays[f"{name}/{j}"]
-        if column["is_factor"]:
-            values = pd.Categorical.from_codes(values, decode(column["values"]))
-        elif column["values"] is not None:
-            values = np.array([*decode(column["values"]), None], dtype=object)[values]
-        columns.append(pd.Series(values, name=decode(column["name"])))
-    return pd.concat(columns[1:], axis=1).set_axis(pd.Index(columns[0]))
+    index, *columns = (
+        pd.Series(_decode_column(column, arrays[f"{name}/{j}"]), name=decode(column["name"]))
+        for j, column in enumerate(described)
+    )
+    return pd.concat(columns, axis=1).set_axis(pd.Index(index))
+
+
+def _decode_column(description: Mapping[str, Any], codes: Array) -> Any:
+    kind = description["kind"]
+    if kind == "numbers":
+        return codes
+    values = decode(description["values"])
+    if kind == "coded":
+        return pd.Series([*values, None], dtype=object).to_numpy()[codes]
+    return pd.Categorical.from_codes(codes, values, ordered=kind == "ordered")

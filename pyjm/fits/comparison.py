@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import logsumexp
 
 from pyjm.analysis.criteria import Criteria, criteria
 from pyjm.errors import DataWarning, InputError, check_switch, check_whole_number, count, warn
@@ -99,14 +98,12 @@ def _kinds(fit: SampledFit) -> list[bool]:
 
 
 def _criteria(name: str, fit: SampledFit, draws: int, seed: int) -> tuple[Criteria, float]:
-    conditioner = fit._forecaster.conditioner(draws)
-    halves = conditioner.log_likelihoods(own_tiles(fit, fit._data), seed)
-    *by_draw, at_mean = logsumexp(halves, axis=0) - np.log(2)
-    found = criteria(np.array(by_draw), at_mean)
+    marginal = fit._forecaster.conditioner(draws).log_likelihoods(own_tiles(fit, fit._data), seed)
+    found = criteria(marginal.by_draw, marginal.at_mean)
     if unreliable := (found.pointwise["pareto_k"] > _MAX_PARETO_K).sum():
         warn(
-            f"In {name}, {count(unreliable, 'subject')} sway the fit so much (Pareto k > "
-            f"{_MAX_PARETO_K}) that LOO and LPML are rough. pointwise=True shows who they are.",
+            f"In {name}, Pareto k is over {_MAX_PARETO_K} for {count(unreliable, 'subject')}, who "
+            "sway the fit so much that LOO and LPML are rough. pointwise=True shows who.",
             DataWarning,
         )
-    return found, float(np.linalg.norm((halves[0] - halves[1]).mean(axis=0)))
+    return found, 2 * float(np.linalg.norm(marginal.error))

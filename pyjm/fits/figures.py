@@ -12,7 +12,7 @@ from pyjm.analysis import curves
 from pyjm.analysis.posterior import percent
 from pyjm.errors import InputError, unknown
 from pyjm.fits import checks, predictive
-from pyjm.fits.prediction import hazard_of, measured
+from pyjm.fits.arguments import hazard_of
 from pyjm.formula import deparse
 from pyjm.model.joint import REPORTED
 from pyjm.plots import chains, effects, subjects
@@ -58,26 +58,20 @@ def trajectories(
     fit: "SampledFit", ids: Any = None, time_var: str | None = None, level: float = 0.95
 ) -> Plot:
     everyone = fit._data.ids
-    ids = (
-        everyone[np.unique(np.linspace(0, len(everyone) - 1, 6).astype(int))]
-        if ids is None
-        else ids
-    )
-    if np.size(ids) * len(fit._record.markers) > _MAX_PANELS:
-        raise InputError(f"A plot has at most {_MAX_PANELS} panels. Choose fewer ids.")
+    if ids is None:
+        ids = everyone[np.unique(np.linspace(0, len(everyone) - 1, 6).astype(int))]
     chosen, _ = checks.own_subjects(fit, ids, time_var)
-    points = measured(chosen).assign(part="measured")
+    if len(chosen.ids) * len(fit._record.markers) > _MAX_PANELS:
+        raise InputError(f"A plot has at most {_MAX_PANELS} panels. Choose fewer ids.")
+    points = chosen.measurements().assign(part="measured")
     times = np.nan_to_num(np.linspace(points["time"].min(), points["time"].max(), 100))
-    lines = fit.trajectories(times, ids, time_var=time_var, level=level).assign(part="marker")
+    lines = fit.trajectories(times, chosen.ids, time_var=time_var, level=level)
     lines = lines.rename(columns={everyone.name: "subject", "outcome": "name"})
     last = lines["subject"].map(points.groupby("subject")["time"].max()).fillna(times[-1])
-    lines = lines[lines["time"] <= last + 2 * (times[1] - times[0])]
-    values = pd.concat([lines, points], ignore_index=True)[
-        ["subject", "name", "part", "time", "mean", "lower", "upper"]
-    ]
-    return Plot(
-        values, partial(subjects.trajectories, time_label=chosen.time_var, id_label=everyone.name)
-    )
+    lines = lines[lines["time"] <= last + 2 * (times[1] - times[0])].assign(part="marker")
+    columns = ["subject", "name", "part", "time", "mean", "lower", "upper"]
+    draw = partial(subjects.trajectories, time_label=chosen.time_var, id_label=everyone.name)
+    return Plot(pd.concat([lines, points], ignore_index=True)[columns], draw)
 
 
 def ppc_markers(fit: "SampledFit", level: float = 0.95, seed: int = 1) -> Plot:
@@ -85,10 +79,10 @@ def ppc_markers(fit: "SampledFit", level: float = 0.95, seed: int = 1) -> Plot:
 
 
 def ppc_survival(fit: "JointFit", level: float = 0.95, seed: int = 1) -> Plot:
-    values = predictive.of_survival(fit, level, seed).assign(
-        x_label=_labels(fit, level)["time_label"]
+    time = _labels(fit, level)["time_label"]
+    return Plot(
+        predictive.of_survival(fit, level, seed).assign(x_label=time), check_plots.replicates
     )
-    return Plot(values, check_plots.replicates)
 
 
 def baseline_hazard(fit: "JointFit", level: float = 0.95) -> Plot:

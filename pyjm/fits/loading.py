@@ -1,5 +1,6 @@
 """``load_fit``: a saved fit, with its data if they are at hand."""
 
+import inspect
 import os
 import warnings
 from typing import Any
@@ -8,8 +9,8 @@ import numpy as np
 
 from pyjm.errors import DataWarning, InputError
 from pyjm.fits import storage
-from pyjm.fits.event import cox_fit, survreg
-from pyjm.fits.joint import JointFit, unsampled_joint_fit
+from pyjm.fits.event import EventFit, cox_fit, survreg
+from pyjm.fits.joint import JointFit, mv_joint_model_bayes, unsampled_joint_fit
 from pyjm.fits.keywords import checks_keywords
 from pyjm.fits.mixed import MixedFit, mvglmer
 from pyjm.fits.record import Data, Record
@@ -38,23 +39,20 @@ def load_fit(
         raise InputError("A joint fit needs both data and event_data, or neither.")
     if data is None and contents.tables:
         data, event_data = contents.tables[: len(record.markers)], contents.tables[-1]
-    kind = JointFit if record.hazard else MixedFit
-    return kind(
-        record, None if data is None else _rebuilt(record, data, event_data), contents.draws
-    )
+    rebuilt = None if data is None else _rebuilt(record, data, event_data)
+    return (JointFit if record.hazard else MixedFit)(record, rebuilt, contents.draws)
+
+
+def event_fit(record: Record, data: Any) -> EventFit:
+    """A joint fit's event model, for this table."""
+    fitter = survreg if "survreg" in record.calls else cox_fit
+    return fitter(data=data, **record.calls[fitter.__name__])
 
 
 def _rebuilt(record: Record, data: Any, event_data: Any) -> Data:
-    """Go through the fitters again, as far as the sampling."""
-    calls = {name: dict(arguments) for name, arguments in record.calls.items()}
-    calls["mvglmer"]["device"] = "auto"  # it may have been fitted on one that is not here
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DataWarning)  # they were given when it was fitted
-        fit: JointFit | MixedFit = mvglmer(data=data, **calls["mvglmer"])
-        if record.hazard:
-            fitter = survreg if "survreg" in calls else cox_fit
-            event = fitter(data=event_data, **calls[fitter.__name__])
-            fit = unsampled_joint_fit(fit, event, calls["mv_joint_model_bayes"])
+        fit = _unsampled(record, data, event_data)
     found, expected = fit._record.checksums, record.checksums
     is_alike = fit._record.counts == record.counts and len(found) == len(expected)
     if not (is_alike and np.allclose(found, expected, rtol=1e-9, atol=1e-12)):
@@ -63,3 +61,21 @@ def _rebuilt(record: Record, data: Any, event_data: Any) -> Data:
             "load the fit without data."
         )
     return fit._data
+
+
+def _unsampled(record: Record, data: Any, event_data: Any) -> JointFit | MixedFit:
+    """Go through the fitters again, as far as the sampling.
+
+    A later release may have other default priors and more keywords, and this machine other devices.
+    """
+    priors: dict[str, Any] = {
+        "priors": record.priors.in_force(with_event=record.hazard is not None)
+    }
+    call = {**record.calls["mvglmer"], "device": "auto"}
+    if record.hazard is None:
+        return mvglmer(data=data, **call | priors)
+    keywords = inspect.signature(mv_joint_model_bayes).parameters.values()
+    defaults = {k.name: k.default for k in keywords if k.kind is k.KEYWORD_ONLY}
+    joint_call = {**defaults, **record.calls["mv_joint_model_bayes"], **priors}
+    mixed = mvglmer(data=data, **call)
+    return unsampled_joint_fit(mixed, event_fit(record, event_data), joint_call)

@@ -1,6 +1,6 @@
 """``survfit_jm`` and its kin: predictions for new subjects."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -8,14 +8,16 @@ import numpy as np
 import pandas as pd
 from scipy.special import exprel
 
-from pyjm.analysis.forecast import SUMMARIES, Path, batches, summarise
-from pyjm.analysis.posterior import tail_probabilities
+from pyjm.analysis.forecast import SUMMARIES, Options, summarise, with_ids
+from pyjm.analysis.paths import Path
+from pyjm.analysis.posterior import percent
 from pyjm.analysis.report import Report, Section, number
 from pyjm.design.hazard import HazardModel
-from pyjm.design.newdata import NewSubjects, is_after, outlook, read_new
+from pyjm.design.newdata import NewSubjects, entry_times, is_after, read_new
 from pyjm.design.subjects import places_among
 from pyjm.design.transitions import EVENT_FREE
-from pyjm.errors import DataWarning, InputError, check_whole_number, count, unknown, warn
+from pyjm.errors import InputError, unknown
+from pyjm.fits.arguments import hazard_of, landmarks, read_time, read_times, time_variable
 from pyjm.fits.keywords import checks_keywords
 from pyjm.model.linear import Array
 from pyjm.plots import subjects as plots
@@ -23,21 +25,9 @@ from pyjm.plots import subjects as plots
 if TYPE_CHECKING:
     from pyjm.fits.sampled import SampledFit
 
-MAX_TIMES = 1000
-MAX_REACH = 10  # times the length of follow-up
 _CURVE_POINTS = 60
-
-
-@dataclass(frozen=True)
-class Options:
-    level: float
-    draws: int
-    seed: int
-
-    def __post_init__(self) -> None:
-        tail_probabilities(self.level)
-        check_whole_number("draws", self.draws, 1, 100_000)
-        check_whole_number("seed", self.seed, 0, 2**128)
+_SHOWN_ROWS = 40
+_SHOWN_VISITS = 6
 
 
 @checks_keywords
@@ -78,11 +68,10 @@ def survfit_jm(
     """
     hazard, options = hazard_of(fit), Options(level, draws, seed)
     new = read_new(fit._record.markers, hazard.time_var, hazard, newdata, event_data)
-    last = landmarks(new, last_time)
+    last = landmarks(new, last_time, hazard)
     tables = _survival_tables(fit, new, last, read_times(times, hazard), options)
-    return SurvivalPrediction(
-        *tables, pd.Series(last, new.ids, name="last_time"), fit, new, options
-    )
+    landmark = pd.Series(last, new.ids, name="last_time")
+    return SurvivalPrediction(*tables, landmark, fit, new, options)
 
 
 @dataclass(frozen=True, repr=False)
@@ -115,18 +104,8 @@ class SurvivalPrediction(Report):
             tables["Probability of each state"] = self.states
         elif self.cumulative_incidence["cause"].nunique() > 1:
             tables["Cumulative incidence"] = self.cumulative_incidence
-        sections = []
-        for title, table in tables.items():
-            shown = (
-                table.head(40)
-                .astype(str)
-                .assign(**table.head(40)[["time", *SUMMARIES]].map(number))
-            )
-            lines = [f"The first 40 of {len(table)} rows."] * (len(table) > 40)
-            sections.append(
-                Section(f"{title}, with {self._options.level:.0%} intervals:", lines, shown)
-            )
-        return sections
+        intervals = f"with {percent(self._options.level)} intervals"
+        return [_section(f"{title}, {intervals}:", table) for title, table in tables.items()]
 
     @checks_keywords
     def plot(self, which: str = "history", id: Any = None, *, return_values: bool = False) -> Any:
@@ -135,21 +114,16 @@ class SurvivalPrediction(Report):
         ``which="visits"`` gives a panel for each visit, with what was known by then. ``id`` can be
         left out if there is only one subject.
         """
-        if which not in ("history", "visits"):
+        if not isinstance(which, str) or which not in ("history", "visits"):
             raise unknown("plot", which, ("history", "visits"))
         ids = self._new.ids
         if id is None and len(ids) > 1:
             raise InputError(f"There are {len(ids)} subjects. Choose one with id=.")
         (place,) = [0] if id is None else places_among(ids, [id])
         new, last = self._new.only(np.arange(len(ids)) == place), self.last_time.iloc[place]
-        visits = np.unique(np.concatenate([v.time[v.outcome.is_used] for v in new.visits]))
-        stops = visits[~is_after(visits, last)] if which == "visits" else np.zeros(0)
-        stops = stops[np.linspace(0, len(stops) - 1, min(len(stops), 6)).round().astype(int)]
+        stops = _visit_landmarks(self._fit, new, last) if which == "visits" else []
         horizon = max(self.table["time"].max(), last)
-        panels = [
-            _panel(self._fit, new, stop, horizon, self._options)
-            for stop in stops.tolist() or [last]
-        ]
+        panels = [_panel(self._fit, new, stop, horizon, self._options) for stop in stops or [last]]
         values = pd.concat(panels, ignore_index=True)
         title = f"{ids.name} {ids[place]}"
         return values if return_values else plots.outlooks(values, new.time_var, title)
@@ -176,10 +150,9 @@ def expected_event_time(
     """
     hazard, options = hazard_of(fit), Options(level, draws, seed)
     new = read_new(fit._record.markers, hazard.time_var, hazard, newdata, event_data)
-    last = landmarks(new, last_time)
-    horizon = read_times(
-        hazard.follow_up[1] if t_horiz is None else read_time("t_horiz", t_horiz), hazard
-    )
+    last = landmarks(new, last_time, hazard)
+    end = hazard.follow_up[1] if t_horiz is None else read_time("t_horiz", t_horiz)
+    horizon = read_times(end, hazard)
     if len(late := np.flatnonzero(last > horizon)):
         raise InputError(f"t_horiz is before the last_time of {new.name(late)}.")
 
@@ -188,15 +161,13 @@ def expected_event_time(
         falls = -np.diff(np.log(survival), axis=0)  # the hazard is taken as constant in a panel
         lived = np.diff(path.times) @ (survival[:-1] * exprel(-falls))
         mean, _, lower, upper = path.times[0] + summarise(lived, path.effects, level)
-        median = np.interp(
-            np.log(2), -np.log(survival @ path.effects.weights), path.times, right=np.inf
-        )
+        cumulative = -np.log(survival @ path.effects.weights)
+        median = np.interp(np.log(2), cumulative, path.times, right=np.inf)
         return [path.times[0], mean, lower, upper, median]
 
-    rows = fit._forecaster.paths(new, last, horizon, 60, options.draws, options.seed, expectations)
-    return pd.DataFrame(
-        rows, new.ids, ["last_time", "mean", "lower", "upper", "median"]
-    ).reset_index()
+    rows = fit._forecaster.paths(new, last, horizon, _CURVE_POINTS, options, expectations)
+    names = ["last_time", "mean", "lower", "upper", "median"]
+    return with_ids(new.ids, dict(zip(names, np.transpose(rows), strict=True)))
 
 
 def forecast_markers(
@@ -210,75 +181,8 @@ def forecast_markers(
 ) -> pd.DataFrame:
     hazard = fit._record.hazard
     new = read_new(fit._record.markers, time_variable(fit, time_var), hazard, newdata, event_data)
-    return _trajectories(fit, new, landmarks(new, last_time), read_times(times, hazard), options)
-
-
-def hazard_of(fit: Any) -> HazardModel:
-    hazard = getattr(getattr(fit, "_record", None), "hazard", None)
-    if hazard is None:
-        raise InputError(
-            f"This needs the result of mv_joint_model_bayes(), not a {type(fit).__name__}."
-        )
-    return hazard
-
-
-def time_variable(fit: "SampledFit", given: Any) -> str:
-    record = fit._record
-    if record.hazard:
-        if given not in (None, record.hazard.time_var):
-            raise InputError(f"This fit's time_var is {record.hazard.time_var!r}, not {given!r}.")
-        return record.hazard.time_var
-    columns = {name for m in record.markers for block in m.random for name in block.terms.columns}
-    if given is None and len(columns) != 1:
-        raise InputError("Say which column holds the visit times, with time_var=.")
-    return columns.pop() if given is None else given
-
-
-def read_time(name: str, value: Any) -> float:
-    if np.ndim(value) or np.asarray(value).dtype.kind not in "iuf" or not 0 <= value < np.inf:
-        raise InputError(f"{name} must be a time from 0 up, not {value!r}.")
-    return float(value)
-
-
-def read_times(times: Any, hazard: HazardModel | None) -> Array:
-    values = np.ravel(times)
-    if (
-        values.dtype.kind not in "iuf"
-        or not np.isfinite(values).all()
-        or not 0 < len(values) <= MAX_TIMES
-    ):
-        raise InputError(f"times must be from 1 to {MAX_TIMES} finite numbers.")
-    if hazard and is_after(values.max(), end := hazard.follow_up[1]):
-        reach = f"The time {values.max():g} is past the end of the fitted follow-up, {end:g}"
-        if values.max() > end + MAX_REACH * hazard.span:
-            raise InputError(f"{reach}, by more than {MAX_REACH} times its length. Check the unit.")
-        warn(f"{reach}, so this is an extrapolation.", DataWarning)
-    return values.astype(float)
-
-
-def landmarks(new: NewSubjects, last_time: Any) -> Array:
-    """Each subject's ``last_time``: by default their last visit, or the end of their event rows."""
-    visited = new.extreme_visit(np.fmax)
-    if last_time is None:
-        last = visited.copy()
-        if new.events:
-            np.fmax.at(last, new.event_subject, new.events.times.lower)
-    elif isinstance(last_time, Mapping | pd.Series):
-        given = pd.Series(last_time)
-        places = places_among(given.index, new.ids, "last_time")
-        last = np.array([read_time("last_time", time) for time in given.iloc[places]])
-    else:
-        last = np.full(len(new.ids), read_time("last_time", last_time))
-    if len(unknown_time := np.flatnonzero(np.isnan(last))):
-        raise InputError(f"{new.time_var} is missing for {new.name(unknown_time)}. Give last_time.")
-    late = sum((v.outcome.is_used & is_after(v.time, last[v.subject])).sum() for v in new.visits)
-    if late:
-        warn(
-            "The prediction is as of last_time, and leaves out "
-            f"{count(late, 'later measurement')}.",
-            DataWarning,
-        )
-    return last.clip(0)
+    last = landmarks(new, last_time, hazard)
+    return fit._forecaster.forecasts(new, last, read_times(times, hazard), options)
 
 
 def panels_for(hazard: HazardModel) -> int:
@@ -297,81 +201,56 @@ def _survival_tables(
         values = np.vstack([path.first_event(), *([path.states()] if has_states else [])])
         return summarise(path.at(values, times), path.effects, options.level).clip(0, 1)
 
-    values = np.array(
-        fit._forecaster.paths(
-            new, last, times, panels_for(hazard), options.draws, options.seed, probabilities
-        )
-    )
+    values = fit._forecaster.paths(new, last, times, panels_for(hazard), options, probabilities)
     causes = [transition.name for transition in process.transitions]
-    survival, incidence, states = np.split(values, [1, 1 + len(causes)], axis=1)
+    survival, incidence, states = np.split(np.array(values), [1, 1 + len(causes)], axis=1)
     return (
-        _table(new.ids, "cause", [""], times, survival).drop(columns="cause"),
-        _table(new.ids, "cause", causes, times, incidence),
-        _table(new.ids, "state", process.states, times, states) if has_states else None,
+        _table(new.ids, times, survival),
+        _table(new.ids, times, incidence, cause=causes),
+        _table(new.ids, times, states, state=process.states) if has_states else None,
     )
 
 
-def _table(
-    ids: pd.Index, kind: str, labels: Sequence[str], times: Array, values: Array
-) -> pd.DataFrame:
+def _table(ids: pd.Index, times: Array, values: Array, **labels: Sequence[str]) -> pd.DataFrame:
+    """From (subjects, labels, times, summaries) values."""
     subject, label, time = np.indices(values.shape[:3]).reshape(3, -1)
-    keys = pd.DataFrame(
-        {ids.name: ids[subject], kind: np.array(labels)[label], "time": times[time]}
-    )
-    return pd.concat([keys, pd.DataFrame(values.reshape(len(keys), -1), columns=SUMMARIES)], axis=1)
+    keys = {kind: np.array(names)[label] for kind, names in labels.items()} | {"time": times[time]}
+    summaries = dict(zip(SUMMARIES, values.reshape(len(subject), -1).T, strict=True))
+    return with_ids(ids[subject], keys | summaries)
 
 
-def _trajectories(
-    fit: "SampledFit", new: NewSubjects, last: Array, times: Array, options: Options
-) -> pd.DataFrame:
-    forecaster, hazard, tables = fit._forecaster, fit._record.hazard, []
-    for is_kept in batches(len(new.ids)):
-        landmark = last[is_kept]
-        subjects = new.only(is_kept).until(landmark)
-        if hazard is None:
-            known = forecaster.tiles(subjects.visits, len(landmark))
-        else:
-            view = outlook(hazard, subjects, landmark, landmark)
-            known, _ = forecaster.tiles_at(view.cohort, view.intervals, landmark, np.zeros(0), 1)
-        tables.append(
-            forecaster.trajectories(
-                known, subjects, times, options.level, options.draws, options.seed
-            )
-        )
-    return pd.concat(tables, ignore_index=True)
+def _section(title: str, table: pd.DataFrame) -> Section:
+    head = table.head(_SHOWN_ROWS)
+    lines = [f"The first {len(head)} of {len(table)} rows."] * (len(table) > len(head))
+    return Section(title, lines, head.astype(str).assign(**head[["time", *SUMMARIES]].map(number)))
+
+
+def _visit_landmarks(fit: "SampledFit", new: NewSubjects, last: float) -> list[float]:
+    """A few of one subject's visit times, from their entry to ``last``."""
+    visits = np.unique(new.measurements()["time"])
+    visits = visits[(visits >= entry_times(hazard_of(fit), new)) & ~is_after(visits, last)]
+    shown = np.linspace(0, len(visits) - 1, min(len(visits), _SHOWN_VISITS))
+    return visits[shown.round().astype(int)].tolist()
 
 
 def _panel(
     fit: "SampledFit", new: NewSubjects, last: float, horizon: float, options: Options
 ) -> pd.DataFrame:
     """One subject's measurements, fitted markers and outlook, as of one landmark."""
-    landmark, start = np.array([last]), min(new.extreme_visit(np.fmin)[0], last)
-    markers = _trajectories(fit, new, landmark, np.linspace(start, last, _CURVE_POINTS), options)
-    survival, incidence, states = _survival_tables(
-        fit, new, landmark, np.linspace(last, horizon, _CURVE_POINTS), options
-    )
+    landmark, start = np.array([last]), np.fmin(new.extreme_visit(np.fmin)[0], last)
+    before, after = np.linspace([start, last], [last, horizon], _CURVE_POINTS).T
+    markers = fit._forecaster.forecasts(new, landmark, before, options)
+    survival, incidence, states = _survival_tables(fit, new, landmark, after, options)
     if states is not None:
-        ahead = states.rename(columns={"state": "name"})
+        ahead = states.assign(name=states["state"])
     elif incidence["cause"].nunique() > 1:
-        ahead = incidence.rename(columns={"cause": "name"})
+        ahead = incidence.assign(name=incidence["cause"])
     else:
         ahead = survival.assign(name="Survival")
     parts = [
-        measured(new.until(landmark)).assign(part="measured"),
-        markers.rename(columns={"outcome": "name"}).assign(part="marker"),
+        new.until(landmark).measurements().assign(part="measured"),
+        markers.assign(name=markers["outcome"], part="marker"),
         ahead.assign(part="outlook"),
     ]
-    return pd.concat(parts).assign(last_time=last)[
-        ["last_time", "part", "name", "time", "mean", "lower", "upper"]
-    ]
-
-
-def measured(new: NewSubjects) -> pd.DataFrame:
-    """The measurements, with their values in the column ``mean``, to plot beside a trajectory."""
-    parts = []
-    for visits in new.visits:
-        outcome = visits.outcome
-        values = outcome.family.observed(outcome.y, outcome.extra)
-        columns = {"subject": new.ids[visits.subject], "name": outcome.name, "time": visits.time}
-        parts.append(pd.DataFrame(columns | {"mean": values})[outcome.is_used])
-    return pd.concat(parts, ignore_index=True)
+    columns = ["last_time", "part", "name", "time", "mean", "lower", "upper"]
+    return pd.concat(parts).assign(last_time=last)[columns]

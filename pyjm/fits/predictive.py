@@ -8,6 +8,7 @@ import pandas as pd
 from pyjm.analysis.curves import POINTS, against_replicates, kaplan_meier
 from pyjm.errors import InputError
 from pyjm.fits.simulation import observed_first_events
+from pyjm.model.linear import Array
 
 if TYPE_CHECKING:
     from pyjm.fits.sampled import SampledFit
@@ -22,7 +23,7 @@ def of_markers(fit: "SampledFit", level: float, seed: int) -> pd.DataFrame:
 
     The replicates keep each subject's random effects. New subjects would leave at other times.
     """
-    size = _size(fit)
+    size, cohort = _size(fit), fit._data.cohort
     replicates, parts = fit.simulate(size, random_effects="fitted", seed=seed).measurements, []
     for visits in fit._data.visits:
         outcome = visits.outcome.take(visits.outcome.is_used)
@@ -30,26 +31,26 @@ def of_markers(fit: "SampledFit", level: float, seed: int) -> pd.DataFrame:
         values = np.vstack([outcome.y, simulated.reshape(size, -1)])
         values = values.clip(*outcome.family.limits(outcome.y, outcome.extra))
         values = outcome.family.observed(values, outcome.extra)
-
-        x = np.unique(np.quantile(values[0], np.linspace(0, 1, POINTS), method="inverted_cdf"))
-        below = np.array([np.sort(row).searchsorted(x, "right") for row in values]) / len(outcome.y)
-        labels = {"x_label": "Value", "y_label": "Share at or below", "is_step": True}
-        parts.append(
-            against_replicates(x, below[0], below[1:], level).assign(title=outcome.name, **labels)
-        )
-        if fit._data.cohort:
-            time = visits.time[visits.outcome.is_used]
-            group = np.quantile(time, np.linspace(0, 1, _TIME_GROUPS + 1)).searchsorted(time)
-            x, observed, *means = (
-                pd.DataFrame(np.vstack([time, values]).T).groupby(group).mean().to_numpy().T
-            )
-            labels = {"x_label": fit._data.cohort.time_var, "y_label": "Mean", "is_step": False}
-            parts.append(
-                against_replicates(x, observed, np.array(means), level).assign(
-                    title=outcome.name, **labels
-                )
-            )
+        parts.append(_distribution(values, level).assign(title=outcome.name))
+        if cohort:
+            means = _means(values, visits.time[visits.outcome.is_used], level)
+            parts.append(means.assign(title=outcome.name, x_label=cohort.time_var))
     return pd.concat(parts, ignore_index=True)
+
+
+def _distribution(values: Array, level: float) -> pd.DataFrame:
+    """The first row of ``values`` is the data, and the others are replicates."""
+    x = np.unique(np.quantile(values[0], np.linspace(0, 1, POINTS), method="inverted_cdf"))
+    below = np.array([np.sort(row).searchsorted(x, "right") for row in values]) / values.shape[1]
+    labels = {"x_label": "Value", "y_label": "Share at or below", "is_step": True}
+    return against_replicates(x, below[0], below[1:], level).assign(**labels)
+
+
+def _means(values: Array, time: Array, level: float) -> pd.DataFrame:
+    group = np.quantile(time, np.linspace(0, 1, _TIME_GROUPS + 1)).searchsorted(time)
+    means = pd.DataFrame(np.vstack([time, values]).T).groupby(group).mean().to_numpy().T
+    table = against_replicates(means[0], means[1], means[2:], level)
+    return table.assign(y_label="Mean", is_step=False)
 
 
 def of_survival(fit: "SampledFit", level: float, seed: int) -> pd.DataFrame:

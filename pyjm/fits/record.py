@@ -64,25 +64,23 @@ def measurement_counts(visits: Sequence[Visits]) -> tuple[tuple[int, int, int], 
 def checksums(
     visits: Sequence[Visits], cohort: Cohort | None, modifiers: Sequence[Array] = ()
 ) -> tuple[float, ...]:
-    """Weighted means of every column. A hash would not survive another platform's rounding."""
-    tables = []
+    """Weighted means of every column, and of its product with the response.
+
+    A hash would not survive another platform's rounding. Saved fits hold these numbers, so their
+    definition is part of the format.
+    """
+    sums = []
     for own in visits:
         data = own.outcome.measurements(own.subject)
         eta, time = data.predictor, np.nan_to_num(own.time[own.outcome.is_used])
-        tables.append(
-            (data.subject, np.vstack([data.y, data.extra, time, eta.X, eta.Z, eta.offset]))
-        )
+        sums += _means(data.subject, data.y, [data.extra, time, eta.X, eta.Z, eta.offset])
     if cohort:
         events, times = cohort.events, cohort.events.times
-        columns = [
-            times.entry,
-            times.end,
-            times.has_event,
-            events.stratum,
-            events.offset,
-            events.W.T,
-        ]
-        tables.append((cohort.subject, np.vstack([*columns, *modifiers])))
-    return tuple(
-        np.concatenate([(columns * (2 + np.cos(i))).mean(axis=1) for i, columns in tables]).tolist()
-    )
+        columns = [times.entry, times.lower, times.end, events.stratum, events.offset, events.W.T]
+        sums += _means(cohort.subject, times.has_event, [*columns, *modifiers])
+    return tuple(sums)
+
+
+def _means(subject: Array, response: Array, columns: Sequence[Array]) -> list[float]:
+    weighted = np.vstack([response, *columns]) * (2 + np.cos(subject))
+    return np.r_[weighted.mean(axis=1), (weighted * response).mean(axis=1)].tolist()

@@ -1,26 +1,35 @@
 """What a fit predicted for a window of time, beside what happened: the input to every score."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from pyjm.analysis.cox_risks import cox_window_risks
-from pyjm.analysis.forecast import Path
+from pyjm.analysis.forecast import Options
+from pyjm.analysis.paths import Path
 from pyjm.design.cohort import name_subjects
 from pyjm.design.curves import History
-from pyjm.design.events import rows_by_cause
-from pyjm.design.newdata import NewSubjects, read_new
+from pyjm.design.events import Events, rows_by_cause
+from pyjm.design.hazard import HazardModel
+from pyjm.design.newdata import NewSubjects, is_after, read_new
 from pyjm.design.subjects import match_subjects, places_among
 from pyjm.design.surv import Times
 from pyjm.design.tables import Table
+from pyjm.design.transitions import SAME_TIME
 from pyjm.errors import InputError, count, unknown
+from pyjm.fits.arguments import hazard_of, read_times
 from pyjm.fits.event import CoxFit
-from pyjm.fits.prediction import hazard_of, panels_for, read_times
+from pyjm.fits.joint import JointFit
+from pyjm.fits.prediction import panels_for
 from pyjm.fits.validation import CrossValidation, cox_id_column
 from pyjm.formula import Factor, read_column
 from pyjm.model.linear import Array
+
+Chooser = Callable[[pd.Index], Array]  # which of these subjects a fit is to predict for
 
 
 @dataclass(frozen=True)
@@ -34,12 +43,10 @@ class Question:
     id_var: str | None
     time_var: str | None
     interval_censored: str
-    draws: int
-    seed: int
+    options: Options
 
 
-@dataclass(frozen=True)
-class Answers:
+class Answers(NamedTuple):
     """For each subject at risk, the time and kind of their next event, and their risks."""
 
     time: Array
@@ -47,69 +54,80 @@ class Answers:
     risks: Array  # (subjects, horizons)
 
 
+class _Rows(NamedTuple):
+    """The rows that say what happened."""
+
+    subject: Array
+    times: Times
+    transition: Array
+    may_differ: bool  # or are they one outcome, repeated at each visit?
+
+
+class _Covariates(NamedTuple):
+    table: Table
+    subject: Array
+    since: Array
+    columns: Sequence[str]
+
+
 def answers(fit: Any, newdata: Any, question: Question) -> Answers:
-    if not isinstance(fit, CrossValidation):
-        found = [_answers(fit, newdata, question, lambda ids: np.ones(len(ids), bool))]
-    else:
+    if isinstance(fit, CrossValidation):
         question = replace(question, id_var=question.id_var or fit.folds.index.name)
-        found = [
-            _answers(
-                own,
-                newdata,
-                question,
-                lambda ids, j=j: (
-                    fit.folds.to_numpy()[places_among(fit.folds.index, ids, "the folds")] == j
-                ),
-            )
+        parts = [
+            _answers(own, newdata, question, partial(_is_in_fold, fit.folds, j))
             for j, own in enumerate(fit.fits)
         ]
-    time, kind, risks = (
-        np.concatenate(parts) for parts in zip(*(vars(a).values() for a in found), strict=True)
-    )
-    if not len(time):
+        found = Answers(*map(np.concatenate, zip(*parts, strict=True)))
+    else:
+        found = _answers(fit, newdata, question, lambda ids: np.ones(len(ids), bool))
+    if not len(found.time):
         raise InputError(f"Nobody in newdata is at risk after t_start = {question.t_start:g}.")
-    return Answers(time, kind, risks)
+    return found
 
 
-def _answers(fit: Any, newdata: Any, question: Question, is_wanted: Any) -> Answers:
-    return (_of_cox if isinstance(fit, CoxFit) else _of_joint)(fit, newdata, question, is_wanted)
+def _is_in_fold(folds: pd.Series, fold: int, ids: pd.Index) -> Array:
+    return folds.to_numpy()[places_among(folds.index, ids, "the folds")] == fold
 
 
-def _of_joint(fit: Any, newdata: Any, question: Question, is_wanted: Any) -> Answers:
-    hazard = hazard_of(fit)
-    group = fit._record.markers[0].group
+def _answers(fit: Any, newdata: Any, question: Question, is_wanted: Chooser) -> Answers:
+    if isinstance(fit, CoxFit):
+        return _of_cox(fit, newdata, question, is_wanted)
+    if isinstance(fit, JointFit):
+        return _of_joint(fit, newdata, question, is_wanted)
+    raise InputError(
+        "Only the result of mv_joint_model_bayes(), cox_fit() or cross_validate() can be scored, "
+        f"not a {type(fit).__name__}."
+    )
+
+
+def _of_joint(fit: JointFit, newdata: Any, question: Question, is_wanted: Chooser) -> Answers:
+    hazard, group = hazard_of(fit), fit._record.markers[0].group
     if question.id_var not in (None, group) or question.time_var not in (None, hazard.time_var):
         raise InputError(f"This fit's id_var is {group!r}, and its time_var {hazard.time_var!r}.")
     new = read_new(fit._record.markers, hazard.time_var, hazard, newdata, question.event_data)
     wanted = _place_of_cause([t.name for t in hazard.process.transitions], question.cause)
-    is_at_risk, time, kind = _outcomes(*_event_rows(fit, new), wanted, question, new.ids)
-    is_at_risk &= is_wanted(new.ids)
-    horizons = read_times(question.horizons, hazard)
+    is_chosen, time, kind = _outcomes(_event_rows(hazard, new), wanted, question, new.ids)
+    is_chosen &= is_wanted(new.ids)
+    for covariates in _visit_covariates(hazard, new):
+        _refuse_hindsight(covariates, is_chosen, question.t_start, new.ids)
+    horizons, last = (
+        read_times(question.horizons, hazard),
+        np.full(is_chosen.sum(), question.t_start),
+    )
 
     def risk(path: Path) -> Array:
         return path.at(path.first_event()[1 + wanted], horizons) @ path.effects.weights
 
-    last = np.full(is_at_risk.sum(), question.t_start)
-    risks = fit._forecaster.paths(
-        new.only(is_at_risk),
-        last,
-        horizons,
-        panels_for(hazard),
-        question.draws,
-        question.seed,
-        risk,
-    )
-    return Answers(
-        time[is_at_risk], kind[is_at_risk], np.reshape(risks, (-1, len(horizons))).clip(0, 1)
-    )
+    chosen, panels = new.only(is_chosen), panels_for(hazard)
+    risks = fit._forecaster.paths(chosen, last, horizons, panels, question.options, risk)
+    by_horizon = np.reshape(risks, (-1, len(horizons))).clip(0, 1)
+    return Answers(time[is_chosen], kind[is_chosen], by_horizon)
 
 
-def _event_rows(fit: Any, new: NewSubjects) -> tuple[Array, Times, Array, bool]:
-    """The subject, times and transition of each row that says what happened."""
-    hazard = hazard_of(fit)
+def _event_rows(hazard: HazardModel, new: NewSubjects) -> _Rows:
     surv, process = hazard.event.surv, hazard.process
     if new.events:
-        return new.event_subject, new.events.times, process.of_rows(new.events), True
+        return _Rows(new.event_subject, new.events.times, process.of_rows(new.events), True)
     if process.transitions[0].columns or process.has_history:
         raise InputError("Pass event_data: the outcomes, laid out like the fitted event table.")
     visits = new.visits[0]
@@ -119,54 +137,86 @@ def _event_rows(fit: Any, new: NewSubjects) -> tuple[Array, Times, Array, bool]:
             "the event table as event_data."
         )
     _, times, cause = rows_by_cause(surv, visits.outcome.table, hazard.event.causes)
-    return visits.subject.repeat(len(process.transitions)), times, cause, surv.is_start_stop
+    return _Rows(visits.subject.repeat(len(process.transitions)), times, cause, surv.is_start_stop)
+
+
+def _visit_covariates(hazard: HazardModel, new: NewSubjects) -> list[_Covariates]:
+    """What a prediction reads from each table of visits, besides the measurements."""
+    found = []
+    for visits in new.visits:
+        table = visits.outcome.table
+        names = [*visits.outcome.covariates, *([] if new.events else hazard.covariates)]
+        columns = [name for name in names if name != new.time_var and name in table.frame]
+        found.append(_Covariates(table, visits.subject, visits.time, columns))
+    return found
+
+
+def _refuse_hindsight(known: _Covariates, is_chosen: Array, start: float, ids: pd.Index) -> None:
+    """A first row stands in for the time before it, which only a constant covariate can do."""
+    for name in known.columns:
+        codes = known.table.codes(name)
+        subject, since, codes = (
+            values[codes >= 0] for values in (known.subject, known.since, codes)
+        )
+        late = np.setdiff1d(subject[is_chosen[subject]], subject[~is_after(since, start)])
+        if len(late) and (pd.Series(codes).groupby(subject).nunique() > 1).any():
+            raise InputError(
+                f"{name} changes between visits, and is first known after t_start for "
+                f"{name_subjects(ids, late)}. Leave them out, or choose a later t_start."
+            )
 
 
 def _outcomes(
-    subject: Array,
-    times: Times,
-    transition: Array,
-    rows_differ: bool,
-    wanted: int,
-    question: Question,
-    ids: pd.Index,
+    rows: _Rows, wanted: int, question: Question, ids: pd.Index
 ) -> tuple[Array, Array, Array]:
     """Who is at risk of the wanted transition at t_start; the time and kind of what is next."""
     start, n = question.t_start, len(ids)
-    rows = pd.DataFrame(
-        {"subject": subject, "transition": transition, "lower": times.lower, "upper": times.upper}
-    )
-    is_known = ~times.is_missing
-    if len(unknown_ := np.setdiff1d(np.arange(n), subject[is_known])):
-        raise InputError(f"The event time or status is missing for {name_subjects(ids, unknown_)}.")
-    varies = rows[is_known].drop_duplicates().duplicated(["subject", "transition"])
-    if not rows_differ and varies.any():
-        raise InputError(
-            "The event time or status differs between the rows of "
-            f"{name_subjects(ids, subject[varies.index[varies]])}."
-        )
-    subject, times, transition = subject[is_known], times[is_known], transition[is_known]
-
-    is_interval = times.has_event & ~times.is_exact
-    edges = np.r_[start, question.horizons[-1]][:, None]
-    is_unclear = is_interval & ((times.lower < edges) & (edges < times.upper)).any(axis=0)
-    if is_unclear.any() and question.interval_censored == "error":
-        raise InputError(
-            f"The event of {name_subjects(ids, subject[is_unclear])} is known only to lie in an "
-            "interval "
-            'that spans t_start or t_horiz. Move those, or pass interval_censored="midpoint".'
-        )
-    end = np.where(is_interval, (times.lower + times.upper) / 2, times.lower)
-    is_at_risk = np.isin(
-        np.arange(n), subject[(transition == wanted) & (times.entry <= start) & (start < end)]
-    )
+    subject, times, transition, _ = rows = _known(rows, ids)
+    end = _ends(rows, question, ids)
+    is_open = (transition == wanted) & ~is_after(times.entry, start) & (start < end)
     next_event, last = np.full(n, np.inf), np.zeros(n)
     is_ahead = times.has_event & (end > start)
     np.minimum.at(next_event, subject[is_ahead], end[is_ahead])
     np.maximum.at(last, subject, end)
     kind = 2 * np.isfinite(next_event)
     kind[subject[is_ahead & (end == next_event[subject]) & (transition == wanted)]] = 1
-    return is_at_risk, np.minimum(next_event, last), kind
+    return np.isin(np.arange(n), subject[is_open]), np.minimum(next_event, last), kind
+
+
+def _known(rows: _Rows, ids: pd.Index) -> _Rows:
+    """The rows that are complete. Everyone must have one, and a subject's must agree."""
+    is_known = ~rows.times.is_missing
+    subject, times, transition = (
+        rows.subject[is_known],
+        rows.times[is_known],
+        rows.transition[is_known],
+    )
+    if len(absent := np.setdiff1d(np.arange(len(ids)), subject)):
+        raise InputError(f"The event time or status is missing for {name_subjects(ids, absent)}.")
+    distinct = pd.DataFrame(np.c_[subject, transition, times.lower, times.upper]).drop_duplicates()
+    if not rows.may_differ and len(varying := distinct.index[distinct.duplicated([0, 1])]):
+        raise InputError(
+            "The event time or status differs between the rows of "
+            f"{name_subjects(ids, subject[varying])}. Pass the event table as event_data."
+        )
+    return _Rows(subject, times, transition, rows.may_differ)
+
+
+def _ends(rows: _Rows, question: Question, ids: pd.Index) -> Array:
+    """When each row ends: for an interval-censored event, in the middle of its interval."""
+    times, edges = rows.times, np.r_[question.t_start, question.horizons[-1]]
+    is_interval = times.has_event & ~times.is_exact
+    is_across = is_after(edges[:, None], times.lower) & is_after(times.upper, edges[:, None])
+    unclear = rows.subject[is_interval & is_across.any(axis=0)]
+    if len(unclear) and question.interval_censored == "error":
+        raise InputError(
+            f"The event of {name_subjects(ids, unclear)} is known only to lie in an interval that "
+            'spans t_start or t_horiz. Move those, or pass interval_censored="midpoint".'
+        )
+    end = np.where(is_interval, (times.lower + times.upper) / 2, times.lower)
+    for edge in edges:  # rounding must not move a time across an edge
+        end[np.abs(end - edge) <= SAME_TIME * edge] = edge
+    return end
 
 
 def _place_of_cause(names: list[str], cause: Any) -> int:
@@ -179,52 +229,67 @@ def _place_of_cause(names: list[str], cause: Any) -> int:
     return 0 if cause is None else names.index(str(cause))
 
 
-def _of_cox(fit: CoxFit, newdata: Any, question: Question, is_wanted: Any) -> Answers:
+def _of_cox(fit: CoxFit, newdata: Any, question: Question, is_wanted: Chooser) -> Answers:
     """The covariates are those that were known at the landmark."""
-    events, data = fit._events, newdata if question.event_data is None else question.event_data
-    table = Table.of(data, "newdata")
-    table = replace(table, id_column=cox_id_column(events, table, question.id_var))
-    ids, subject = pd.Index(table.frame.index, name="row"), np.arange(len(table))
-    if table.id_column:
-        ids, (subject,) = match_subjects([table])
-    _, times, cause = rows_by_cause(events.surv, table, events.causes)
-    kinds, wanted = (
-        max(len(events.causes), 1),
-        _place_of_cause(list(events.causes) or ["event"], question.cause),
-    )
-    outcomes = subject.repeat(kinds), times, cause, events.surv.is_start_stop
-    is_at_risk, time, kind = _outcomes(*outcomes, wanted, question, ids)
-    chosen = np.flatnonzero(is_at_risk & is_wanted(ids))
+    events = fit._events
+    ids, rows, known = _read_for_cox(events, newdata, question)
+    wanted = _place_of_cause(list(events.causes) or ["event"], question.cause)
+    is_chosen, time, kind = _outcomes(rows, wanted, question, ids)
+    is_chosen &= is_wanted(ids)
+    chosen, name = np.flatnonzero(is_chosen), partial(name_subjects, ids)
     if not len(chosen):
         return Answers(time[:0], kind[:0], np.zeros((0, len(question.horizons))))
 
+    clock = question.time_var or "time (give time_var=)"
+    history = History.of(known.table, known.subject, known.since, known.columns, clock, name)
+    history.require(chosen, "The risk", name)
+    _refuse_hindsight(known, is_chosen, question.t_start, ids)
+    kinds = max(len(events.causes), 1)
+    frame = history.at(chosen.repeat(kinds), question.t_start * (1 + SAME_TIME))
+    at_start = replace(known.table, frame=frame, id_column=None)
+    new = events.rows(at_start, rows.times[:0], np.tile(np.arange(kinds), len(chosen)))
+    return Answers(time[chosen], kind[chosen], _cox_risks(fit, new, kinds, question)[:, wanted])
+
+
+def _read_for_cox(
+    events: Events, newdata: Any, question: Question
+) -> tuple[pd.Index, _Rows, _Covariates]:
+    """The outcomes' table gives the covariates too, unless time_var points to the visits."""
+    tables = [Table.of(newdata, "newdata")]
+    if question.event_data is not None:
+        tables.append(Table.of(question.event_data, "event_data"))
+    is_by_visit = question.time_var is not None and not events.surv.is_start_stop
+    tables = tables if is_by_visit else tables[-1:]
+    name = cox_id_column(events, tables[0], question.id_var)
+    if name is None and len(tables) == 1:
+        ids, subjects = pd.Index(tables[0].frame.index, name="row"), [np.arange(len(tables[0]))]
+    else:
+        tables = [replace(table, id_column=name or "id") for table in tables]
+        ids, subjects = match_subjects(tables)
+    _, times, cause = rows_by_cause(events.surv, tables[-1], events.causes)
+    kinds = max(len(events.causes), 1)
     since = times.entry[::kinds]
-    if question.time_var and not events.surv.is_start_stop:
-        since = read_column(table.frame, question.time_var)
+    if question.time_var is not None and is_by_visit:
+        since = read_column(tables[0].frame, question.time_var)
         if isinstance(since, Factor):
             raise InputError(
                 f"time_var must be a column of numbers, but {question.time_var!r} is not."
             )
-    clock = question.time_var or "time (give time_var=)"
-    history = History.of(
-        table, subject, since, events.covariates, clock, lambda s: name_subjects(ids, s)
-    )
-    history.require(chosen, "The risk", lambda s: name_subjects(ids, s))
-    at_start = replace(
-        table, frame=history.at(chosen.repeat(kinds), question.t_start), id_column=None
-    )
-    rows = events.rows(at_start, times[:0], np.tile(np.arange(kinds), len(chosen)))
+    rows = _Rows(subjects[-1].repeat(kinds), times, cause, events.surv.is_start_stop)
+    return ids, rows, _Covariates(tables[0], subjects[0], since, events.covariates)
 
-    beta, fitted = fit._estimates.coefficients, events.times
-    risks = cox_window_risks(
-        fitted.entry if events.surv.is_start_stop else np.full_like(fitted.entry, -np.inf),
-        fitted.lower,
-        fitted.is_exact,
-        events.stratum,
-        events.W @ beta + events.offset,
-        rows.stratum.reshape(-1, kinds),
-        (rows.W @ beta + rows.offset).reshape(-1, kinds),
+
+def _cox_risks(fit: CoxFit, new: Events, kinds: int, question: Question) -> Array:
+    fitted, beta = fit._events, fit._estimates.coefficients
+    times = fitted.times
+    return cox_window_risks(
+        times.entry if fitted.surv.is_start_stop else np.full_like(times.entry, -np.inf),
+        times.lower,
+        times.is_exact,
+        fitted.stratum,
+        fitted.W @ beta + fitted.offset,
+        new.stratum.reshape(-1, kinds),
+        (new.W @ beta + new.offset).reshape(-1, kinds),
         question.t_start,
         question.horizons,
     )
-    return Answers(time[chosen], kind[chosen], risks[:, wanted])

@@ -11,10 +11,11 @@ import numpy as np
 
 from pyjm.analysis import accuracy, scores
 from pyjm.analysis.accuracy import Window
+from pyjm.analysis.forecast import Options
 from pyjm.analysis.scores import Score
 from pyjm.errors import InputError, check_switch, unknown
+from pyjm.fits.arguments import check_column_name, read_time
 from pyjm.fits.keywords import checks_keywords
-from pyjm.fits.prediction import Options, read_time
 from pyjm.fits.risks import Question, answers
 from pyjm.model.linear import Array
 from pyjm.plots import scores as plots
@@ -73,7 +74,7 @@ def auc_jm(
         The outcomes, laid out like the fitted event table, if they are not in ``newdata``.
     id_var, time_var
         For a Cox fit, the columns of ids (by default its ``cluster()``, or ``id``) and, if a
-        covariate changes between visits, of their times.
+        covariate changes between visits, of their times. Its last value by ``t_start`` is used.
     interval_censored
         ``"error"``, or ``"midpoint"`` to place an event in the middle of an interval that spans
         ``t_start`` or ``t_horiz``.
@@ -108,15 +109,12 @@ def prederr_jm(
     The other arguments are those of ``auc_jm``.
     """
     check_switch("integrated", integrated)
-    window, risks, level = _prepare(
-        fit, newdata, t_start, t_horiz, _HORIZONS if integrated else 1, keywords
-    )
-    if integrated:
-        return _named(
-            accuracy.integrated_brier(window, _horizons(t_start, t_horiz, _HORIZONS), risks, level),
-            keywords,
-        )
-    return _named(accuracy.brier(window, risks[:, 0], level), keywords)
+    size = _HORIZONS if integrated else 1
+    window, risks, level = _prepare(fit, newdata, t_start, t_horiz, size, keywords)
+    if not integrated:
+        return _named(accuracy.brier(window, risks[:, 0], level), keywords)
+    horizons = _horizons(window.t_start, window.t_horiz, size)
+    return _named(accuracy.integrated_brier(window, horizons, risks, level), keywords)
 
 
 @checks_keywords
@@ -163,7 +161,9 @@ def _prepare(
             f"t_horiz is a time, and must be after t_start, but {t_horiz:g} ≤ {t_start:g}."
         )
     interval_censored = keywords.get("interval_censored", "error")
-    if interval_censored not in ("error", "midpoint"):
+    for name in ("id_var", "time_var"):
+        check_column_name(name, keywords.get(name))
+    if not isinstance(interval_censored, str) or interval_censored not in ("error", "midpoint"):
         raise unknown("choice of interval_censored", interval_censored, ("error", "midpoint"))
     question = Question(
         t_start,
@@ -173,8 +173,7 @@ def _prepare(
         keywords.get("id_var"),
         keywords.get("time_var"),
         interval_censored,
-        options.draws,
-        options.seed,
+        options,
     )
     found = answers(fit, newdata, question)
     return Window(found.time, found.kind, t_start, t_horiz), found.risks, options.level

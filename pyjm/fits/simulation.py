@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 
 from pyjm.analysis.curves import kaplan_meier
+from pyjm.analysis.forecast import with_ids
 from pyjm.design.cohort import Cohort
-from pyjm.design.intervals import risk_intervals
+from pyjm.design.intervals import Intervals, risk_intervals
 from pyjm.errors import InputError, check_whole_number, unknown
+from pyjm.fits.arguments import hazard_of
 from pyjm.fits.checks import own_tiles
-from pyjm.fits.prediction import hazard_of
 from pyjm.inference.effects import LANES, Batch, Effects, in_threads
 from pyjm.model.linear import Array
 from pyjm.model.tiles import Parameters
@@ -46,25 +47,30 @@ def simulate(fit: "SampledFit", nsim: int, random_effects: str, seed: int) -> Si
     data = fit._data
     check_whole_number("nsim", nsim, 1, _MAX_VALUES // sum(len(v.subject) for v in data.visits))
     check_whole_number("seed", seed, 0, 2**128)
-    if random_effects not in ("new", "fitted"):
+    if not isinstance(random_effects, str) or random_effects not in ("new", "fitted"):
         raise unknown("choice of random_effects", random_effects, ("new", "fitted"))
     rng = np.random.default_rng(seed)
-    theta, b = (_new_effects if random_effects == "new" else fitted_effects)(fit, nsim, rng)
-    measurements = marker_replicates(fit, theta, b, rng)
+    theta, b = (_new_effects if random_effects == "new" else _fitted_effects)(fit, nsim, rng)
+    measurements = _marker_replicates(fit, theta, b, rng)
     if data.cohort is None:
-        return Simulated(measurements.drop(columns=["time", "subject", "extra"]), None)
+        return Simulated(_labelled(measurements.drop(columns="time"), data.ids), None)
 
-    time, cause = first_events(fit, data.cohort, theta, b, rng)
+    time, cause = _first_events(fit, data.cohort, theta, b, rng)
     if random_effects == "new":
-        is_seen = measurements["time"] <= time[measurements["replicate"], measurements["subject"]]
-        measurements = measurements[is_seen].reset_index(drop=True)
+        end = time[measurements["replicate"], measurements["subject"]]
+        measurements = measurements[measurements["time"] <= end]
     names = np.array([*(t.name for t in data.cohort.process.transitions), None])
     replicate, subject = np.indices(time.shape).reshape(2, -1)
-    events = {"time": time.ravel(), "event": cause.ravel() >= 0, "cause": names[cause.ravel()]}
-    return Simulated(
-        measurements.drop(columns=["subject", "extra"]),
-        pd.DataFrame({"replicate": replicate, data.ids.name: data.ids[subject], **events}),
-    )
+    outcomes = {"time": time.ravel(), "event": cause.ravel() >= 0, "cause": names[cause.ravel()]}
+    events = pd.DataFrame({"replicate": replicate, "subject": subject, **outcomes})
+    return Simulated(_labelled(measurements, data.ids), _labelled(events, data.ids))
+
+
+def _labelled(table: pd.DataFrame, ids: pd.Index) -> pd.DataFrame:
+    """With the user's ids for the subjects' places."""
+    columns = {name: table[name].to_numpy() for name in table}
+    labelled = with_ids(ids[columns.pop("subject")], columns)
+    return labelled[list(table.rename(columns={"subject": ids.name}))]
 
 
 def _new_effects(
@@ -76,7 +82,7 @@ def _new_effects(
     return theta, noise @ np.linalg.cholesky(theta.D).mT
 
 
-def fitted_effects(
+def _fitted_effects(
     fit: "SampledFit", nsim: int, rng: np.random.Generator
 ) -> tuple[Parameters, Array]:
     """Draws of θ, and (nsim, n, q) draws of b given each of them and the data."""
@@ -92,11 +98,10 @@ def fitted_effects(
     return conditioner.theta.take(draws), np.stack(b, axis=1)
 
 
-def marker_replicates(
+def _marker_replicates(
     fit: "SampledFit", theta: Parameters, b: Array, rng: np.random.Generator
 ) -> pd.DataFrame:
-    ids, parts = fit._data.ids, []
-    effects = np.split(b, np.cumsum(fit._forecaster.sizes), axis=-1)
+    effects, parts = np.split(b, np.cumsum(fit._forecaster.sizes), axis=-1), []
     for k, visits in enumerate(fit._data.visits):
         outcome, data = visits.outcome, visits.outcome.measurements(visits.subject)
         eta = data.predictor.offset + theta.betas[k] @ data.predictor.X
@@ -106,13 +111,13 @@ def marker_replicates(
         rows = outcome.table.original.index[outcome.table.frame.index[outcome.is_used]]
         columns = {
             "replicate": replicate,
-            ids.name: ids[data.subject[j]],
+            "subject": data.subject[j],
             "outcome": outcome.name,
             "row": rows.to_flat_index()[j],
             "time": visits.time[outcome.is_used][j],
             "value": values.ravel(),
         }
-        parts.append(pd.DataFrame(columns | {"subject": data.subject[j], "extra": data.extra[j]}))
+        parts.append(pd.DataFrame(columns))
     return pd.concat(parts, ignore_index=True)
 
 
@@ -123,19 +128,13 @@ def observed_first_events(cohort: Cohort) -> tuple[Array, Array]:
     return np.minimum(first, cohort.end), np.isfinite(first)
 
 
-def first_events(
+def _first_events(
     fit: "SampledFit", cohort: Cohort, theta: Parameters, b: Array, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     """(nsim, n) times, and the transitions that they end in or -1 for censoring."""
-    hazard, (observed, has_event) = hazard_of(fit), observed_first_events(cohort)
-    # The rows up to the first event, with the last of each transition drawn out to the end.
-    intervals = risk_intervals(cohort, hazard.covariates)
-    intervals = intervals[(intervals.start < observed[intervals.subject]) | (intervals.start == 0)]
-    is_last = np.diff(intervals.subject + 1j * cohort.transition[intervals.row], append=-1) != 0
-    is_last &= intervals.stop >= observed[intervals.subject]
-    never = np.zeros(len(intervals), bool)
-    stop = np.where(is_last, hazard.follow_up[1], intervals.stop)
-    intervals = replace(intervals, stop=stop, event=never, window=never)
+    observed, has_event = observed_first_events(cohort)
+    hazard = hazard_of(fit)
+    intervals = _drawn_out(risk_intervals(cohort, hazard.covariates), cohort, hazard.follow_up[1])
     drawn_out = cohort.lasting_until(hazard.follow_up[1])
     _, future = fit._forecaster.tiles_at(drawn_out, intervals, cohort.entry, np.zeros(0), _PANELS)
     batch, seed = Batch(theta, fit._forecaster.sizes), int(rng.integers(2**63))
@@ -144,10 +143,8 @@ def first_events(
 
     def of_subject(i: int) -> tuple[Array, Array]:
         # In each panel, an exponential wait at its mean hazard; the earliest that lands wins.
-        own, increments = (
-            panels[starts[i] : starts[i + 1]],
-            batch.cumulative_hazards(future.tiles, i, b[:, i, None]),
-        )
+        own = panels[starts[i] : starts[i + 1]]
+        increments = batch.cumulative_hazards(future.tiles, i, b[:, i, None])
         share = np.random.default_rng([seed, i]).exponential(size=increments.shape) / increments
         times = np.where(share < 1, (own.start + share.T * (own.stop - own.start)).T, np.inf)
         if (np.isnan(increments) & (own.start[:, None] < times.min(axis=0))).mean() > 0.2:
@@ -159,13 +156,22 @@ def first_events(
     return np.minimum(time, censoring), np.where(time <= censoring, cause, -1).astype(int)
 
 
+def _drawn_out(intervals: Intervals, cohort: Cohort, end: float) -> Intervals:
+    """Time at risk up to the first event, with each transition's last row run on to ``end``."""
+    observed, _ = observed_first_events(cohort)
+    intervals = intervals[(intervals.start < observed[intervals.subject]) | (intervals.start == 0)]
+    is_last = np.diff(intervals.subject + 1j * cohort.transition[intervals.row], append=-1) != 0
+    is_last &= intervals.stop >= observed[intervals.subject]
+    never = np.zeros(len(intervals), bool)
+    return replace(
+        intervals, stop=np.where(is_last, end, intervals.stop), event=never, window=never
+    )
+
+
 def _censoring_times(entry: Array, time: Array, has_event: Array, uniforms: Array) -> Array:
     """As observed; or after an event, a draw from the censoring times that come later."""
     grid = np.unique(time)
     uncensored = kaplan_meier(entry, time, ~has_event, grid)
-    drawn = grid[
-        (-uncensored)
-        .searchsorted(-uniforms * uncensored[grid.searchsorted(time)])
-        .clip(max=len(grid) - 1)
-    ]
+    places = (-uncensored).searchsorted(-uniforms * uncensored[grid.searchsorted(time)])
+    drawn = grid[places.clip(max=len(grid) - 1)]
     return np.where(has_event, np.maximum(drawn, time), time)

@@ -1,15 +1,16 @@
-"""A fit as one file: a zip of NumPy arrays, one of which is JSON text. Nothing is pickled."""
+"""A fit as one file: a zip of a JSON header and NumPy arrays. Nothing is pickled."""
 
+import io
 import json
 import os
 import uuid
 import zipfile
-import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 import pandas as pd
@@ -28,8 +29,7 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 MAX_BYTES = 16 * 2**30  # once unpacked
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, MemoryError, RuntimeError)
-_DAMAGE_TO_JSON = (ValueError, LookupError, TypeError, AttributeError)
+_HEADER, _CONTENT = "header.json", "pyjm fit"
 
 
 @dataclass(frozen=True)
@@ -48,25 +48,32 @@ def save(fit: "SampledFit", path: Any, include_data: bool) -> None:
     if include_data:
         arrays["effects"] = fit._effects
     header = {
+        "content": _CONTENT,
         "format": FORMAT,
         "written_by": f"pyjm {version('pyjm-bayes')}",
         "record": codec.encode(fit._record),
         "run": {"warmup": run.warmup, "seconds": run.seconds, "device": run.device},
-        "tables": [
-            codec.encode_table(table, f"tables/{j}", arrays) for j, table in enumerate(tables)
-        ],
+        "tables": [codec.encode_table(t, f"tables/{j}", arrays) for j, t in enumerate(tables)],
+        "arrays": list(arrays),
     }
-    arrays["header"] = np.frombuffer(json.dumps(header, allow_nan=False).encode(), np.uint8)
+    with _replacing(path) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr(_HEADER, json.dumps(header, allow_nan=False))
+        for name, values in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, values, allow_pickle=False)
 
-    # A crash part way must not cost the user the file that was there before.
-    draft = path.with_name(f".{uuid.uuid4().hex}.part")
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[BinaryIO]:
+    """A crash part way must not cost the user the file that was there before."""
+    draft = path.parent / f".{uuid.uuid4().hex}.part"
     try:
         with draft.open("xb") as file:
-            np.savez_compressed(file, **arrays)
+            if path.is_file():
+                draft.chmod(path.stat().st_mode)
+            yield file
             file.flush()
             os.fsync(file.fileno())
-        if path.exists():
-            draft.chmod(path.stat().st_mode)
         draft.replace(path)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from None
@@ -77,17 +84,11 @@ def save(fit: "SampledFit", path: Any, include_data: bool) -> None:
 def read(path: Any) -> Contents:
     with _as_path(path).open("rb") as file:
         try:
-            with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-                assert archive.zip is not None
-                if sum(member.file_size for member in archive.zip.infolist()) > MAX_BYTES:
-                    raise ValueError(
-                        f"it unpacks to over {MAX_BYTES // 2**30} GB, which is the limit"
-                    )
-                arrays = dict(archive)
-            header = json.loads(arrays["header"].tobytes())
-            if header["format"] <= FORMAT:
-                return _contents(header, arrays)
-        except (*_DAMAGE, *_DAMAGE_TO_JSON, OSError) as error:
+            with zipfile.ZipFile(file) as archive:
+                header = _header(archive)
+                if header["format"] <= FORMAT:
+                    return _contents(header, {n: _array(archive, n) for n in header["arrays"]})
+        except Exception as error:  # zipfile, its codecs, json and NumPy each have their own
             raise InputError(
                 f"{path} is damaged, or is not a saved pyjm fit ({error!r})."
             ) from None
@@ -97,11 +98,23 @@ def read(path: Any) -> Contents:
     )
 
 
+def _header(archive: zipfile.ZipFile) -> dict[str, Any]:
+    if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
+        raise ValueError(f"it unpacks to over {MAX_BYTES // 2**30} GB, which is the limit")
+    header = json.loads(archive.read(_HEADER))
+    if header["content"] != _CONTENT or header["format"] < 1:
+        raise ValueError("its header is of something else")
+    return header
+
+
+def _array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
+    # Reading it whole checks its CRC before any of it is believed.
+    return np.lib.format.read_array(io.BytesIO(archive.read(f"{name}.npy")), allow_pickle=False)
+
+
 def _contents(header: dict[str, Any], arrays: dict[str, Any]) -> Contents:
     def group(prefix: str) -> dict[str, Any]:
-        return {
-            n.removeprefix(prefix): values for n, values in arrays.items() if n.startswith(prefix)
-        }
+        return {n.removeprefix(prefix): v for n, v in arrays.items() if n.startswith(prefix)}
 
     record = codec.decode(header["record"])
     draws = Draws(group("draws/"), group("stats/"), effects=arrays.get("effects"), **header["run"])
@@ -133,10 +146,7 @@ def _used_columns(fit: "SampledFit") -> list[pd.DataFrame]:
         outcome, names = visits.outcome, list(visits.outcome.covariates)
         if hazard:
             designs = [d for t in hazard.terms if t.outcome == k for d in (t.fixed, *t.random)]
-            names += [
-                hazard.time_var,
-                *(name for design in designs for name in design.terms.columns),
-            ]
+            names += [hazard.time_var, *(name for d in designs for name in d.terms.columns)]
         tables.append(used(outcome.table, [outcome.group, *columns_in(outcome.response), *names]))
         for_markers += names  # a subject with no visit takes these from the event table
     if hazard and data.cohort:

@@ -10,9 +10,11 @@ from pyjm.design.events import Events
 from pyjm.design.subjects import match_subjects
 from pyjm.design.tables import Table
 from pyjm.errors import InputError, check_whole_number
-from pyjm.fits.event import CoxFit, cox_fit, survreg
+from pyjm.fits.arguments import check_column_name
+from pyjm.fits.event import CoxFit, cox_fit
 from pyjm.fits.joint import JointFit
 from pyjm.fits.keywords import checks_keywords
+from pyjm.fits.loading import event_fit
 from pyjm.model.linear import Array
 
 
@@ -47,39 +49,42 @@ def cross_validate(
     ``id_var`` names a Cox model's id column, unless that is its ``cluster()`` or is called ``id``.
     """
     check_whole_number("seed", seed, 0, 2**128)
+    check_column_name("id_var", id_var)
+    ids, subject = _subjects(fit, id_var)
+    check_whole_number("folds", folds, 2, min(len(ids), 1000))
+    fold = np.random.default_rng(seed).permutation(len(ids)) % folds
+    fits = tuple(_refitted(fit, fold != j, subject) for j in range(folds))
+    return CrossValidation(fits, pd.Series(fold, ids, name="fold"))
+
+
+def _subjects(fit: Any, id_var: str | None) -> tuple[pd.Index, Array]:
+    """The ids, and whose each row of the event table is."""
     if isinstance(fit, JointFit):
-        data = fit._data
-        assert data.cohort is not None
-        ids, events, subject = data.ids, data.cohort.events, data.cohort.subject
-    elif isinstance(fit, CoxFit):
-        events = fit._events
-        if not (
-            name := cox_id_column(
-                events, replace(events.table, frame=events.table.original), id_var
-            )
-        ):
-            raise InputError("Say which column holds the subjects' ids, with id_var=.")
-        ids, (subject,) = match_subjects([replace(events.table, id_column=name)])
-    else:
+        cohort = fit._data.cohort
+        assert cohort is not None
+        if id_var not in (None, cohort.ids.name):
+            raise InputError(f"This fit's id_var is {cohort.ids.name!r}, not {id_var!r}.")
+        return cohort.ids, cohort.subject
+    if not isinstance(fit, CoxFit):
         raise InputError(
             f"cross_validate takes a joint fit or a Cox fit, not a {type(fit).__name__}."
         )
-    check_whole_number("folds", folds, 2, min(len(ids), 1000))
-    fold = np.random.default_rng(seed).permutation(len(ids)) % folds
+    table = fit._events.table
+    name = cox_id_column(fit._events, Table.of(table.original, table.title), id_var)
+    if name is None:
+        raise InputError("Say which column holds the subjects' ids, with id_var=.")
+    ids, (subject,) = match_subjects([replace(table, id_column=name)])
+    return ids, subject
 
-    def without(j: int) -> Any:
-        rows = _rows(events.table, fold[subject] != j)
-        if isinstance(fit, CoxFit):
-            return cox_fit(events.formula.text, rows)
-        calls = fit._record.calls
-        fitter = survreg if "survreg" in calls else cox_fit
-        tables = [_rows(v.outcome.table, fold[v.subject] != j) for v in data.visits]
-        return fit.update(
-            mixed=data.inputs["mixed"].update(data=tables),
-            event=fitter(data=rows, **calls[fitter.__name__]),
-        )
 
-    return CrossValidation(tuple(map(without, range(folds))), pd.Series(fold, ids, name="fold"))
+def _refitted(fit: JointFit | CoxFit, is_kept: Array, subject: Array) -> JointFit | CoxFit:
+    if isinstance(fit, CoxFit):
+        return cox_fit(fit._events.formula.text, _rows(fit._events.table, is_kept[subject]))
+    data = fit._data
+    assert data.cohort is not None
+    tables = [_rows(visits.outcome.table, is_kept[visits.subject]) for visits in data.visits]
+    event = event_fit(fit._record, _rows(data.cohort.events.table, is_kept[subject]))
+    return fit.update(mixed=data.inputs["mixed"].update(data=tables), event=event)
 
 
 def cox_id_column(events: Events, table: Table, id_var: str | None) -> str | None:

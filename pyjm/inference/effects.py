@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
-from scipy.special import logsumexp, ndtri
+from scipy.special import ndtri
 
 from pyjm.inference.anchor import positive_definite
 from pyjm.inference.target import COMPILER_OPTIONS
@@ -24,7 +24,7 @@ from pyjm.model.tiles import Packing, Parameters, Tiles
 
 LANES = 250  # the values of θ in one call of a compiled program
 _PER_DRAW = 4  # proposals of b for each θ
-_FOR_LIKELIHOOD = 32
+_FOR_LIKELIHOOD = 8
 _WIDE, _WIDE_SHARE = 2.0, 1 / 8  # some proposals are wider, to reach into heavy tails
 
 T = TypeVar("T")
@@ -80,9 +80,6 @@ class Batch:
         with jax.enable_x64(True):
             self._on_device = jax.device_put(theta)
 
-    def __len__(self) -> int:
-        return len(self.precision)
-
     def run(self, program: Any, tiles: Tiles, packed: Array, b: Array) -> Array:
         with jax.enable_x64(True):
             return np.asarray(program(tiles.packing, self.sizes, packed, self._on_device, b))
@@ -100,6 +97,7 @@ class _Laplace(NamedTuple):
 
     centre: Array
     root: Array
+    log_volume: Array  # log |root| - log |D| / 2
     log_evidence: Array
 
 
@@ -120,6 +118,14 @@ class Effects:
         return np.cumsum(self.weights)[:-1].searchsorted((np.arange(size) + 0.5) / size)
 
 
+class Marginal(NamedTuple):
+    """Marginal log likelihoods, with subjects on the last axis."""
+
+    by_draw: Array
+    at_mean: Array  # of θ
+    error: Array  # the Monte Carlo error that these share
+
+
 class Conditioner:
     """Conditions subjects' random effects on their tiles, under a posterior for θ."""
 
@@ -130,6 +136,7 @@ class Conditioner:
         self.batches = [Batch(theta.take(part), sizes) for part in chosen.reshape(-1, LANES)]
         mean = jax.tree.map(lambda values: values.mean(axis=0, keepdims=True), theta)
         self._at_mean = Batch(mean.take(np.zeros(LANES, int)), sizes)
+        self._q = sum(sizes)
 
     def each(
         self, tiles: Tiles, seed: int, use: Callable[[int, Effects], T], is_shared: bool = True
@@ -138,11 +145,11 @@ class Conditioner:
 
         With shared random numbers a subject's result does not depend on their place in the batch.
         """
-        modes, q = self._modes(tiles), len(self._at_mean.precision[0])
-        shared = _proposals(seed, len(self.theta.D), q)
+        modes, shape = self._modes(tiles), (len(self.theta.D), _PER_DRAW, self._q)
+        shared = _proposals(np.random.default_rng(seed), *shape)
 
         def of_subject(i: int) -> T:
-            noise = shared if is_shared else _proposals([seed, i], len(self.theta.D), q)
+            noise = shared if is_shared else _proposals(np.random.default_rng([seed, i]), *shape)
             return use(i, self._effects(tiles, i, modes[i], *noise))
 
         return in_threads(of_subject, len(modes))
@@ -151,44 +158,59 @@ class Conditioner:
         parts = zip(self.batches, np.split(effects.b, len(self.batches)), strict=True)
         return np.hstack([batch.cumulative_hazards(tiles, i, b) for batch, b in parts])
 
-    def log_likelihoods(self, tiles: Tiles, seed: int) -> Array:
-        """log p(data_i | θ) as (2, draws + 1, n): two independent estimates; last at θ's mean."""
-        modes, q = self._modes(tiles), len(self._at_mean.precision[0])
+    def log_likelihoods(self, tiles: Tiles, seed: int) -> Marginal:
+        """log p(data_i | θ), with the random effects integrated out."""
+        modes = self._modes(tiles)
 
-        def of_subject(i: int) -> Array:
-            rng = np.random.default_rng([seed, i])
-            # The same proposals for every θ, so that noise does not pass for posterior variance.
-            halves = [_noise(rng, _FOR_LIKELIHOOD, q) for _ in range(2)]
-            estimates = []
-            for batch in (*self.batches, self._at_mean):
-                laplace = _laplace(batch, tiles, i, modes[i])
-                ratios = [_log_ratios(batch, tiles, i, laplace, *noise)[1] for noise in halves]
-                estimates.append(laplace.log_evidence + logsumexp(ratios, axis=-1))
-            return np.hstack(estimates)[:, : 1 - LANES] - np.log(_FOR_LIKELIHOOD)
+        def of_subject(i: int) -> Marginal:
+            return self._marginal(tiles, i, modes[i], np.random.default_rng([seed, i]))
 
-        return np.stack(in_threads(of_subject, len(modes)), axis=-1)
+        by_draw, at_mean, error = map(
+            np.array, zip(*in_threads(of_subject, len(modes)), strict=True)
+        )
+        return Marginal(by_draw.T, at_mean, error)
+
+    def _marginal(self, tiles: Tiles, i: int, mode: Array, rng: np.random.Generator) -> Marginal:
+        """Many proposals give the level at θ's mean, and a few give each θ's difference from it.
+
+        Those few are the same for every θ, so that noise does not pass for posterior variance.
+        """
+
+        def estimates(batch: Batch, z: Array, log_density: Array) -> Array:
+            laplace = _laplace(batch, tiles, i, mode)
+            _, log_ratios = _log_ratios(batch, tiles, i, laplace, z, log_density)
+            return laplace.log_evidence + np.log(np.exp(log_ratios).mean(axis=1))
+
+        few = _proposals(rng, 1, _FOR_LIKELIHOOD, self._q)
+        many = _proposals(rng, LANES - 1, _FOR_LIKELIHOOD, self._q)
+        at_mean = estimates(self._at_mean, *map(np.vstack, zip(few, many, strict=True)))
+        ratios = np.exp(at_mean[1:] - at_mean[0])
+        by_draw = np.concatenate([estimates(batch, *few) for batch in self.batches])
+        correction, error = np.log(ratios.mean()), ratios.std() / ratios.mean() / LANES**0.5
+        return Marginal(by_draw + correction, at_mean[0] + correction, error)
 
     def _effects(self, tiles: Tiles, i: int, mode: Array, z: Array, log_density: Array) -> Effects:
         approximations = [_laplace(batch, tiles, i, mode) for batch in self.batches]
-        for _ in range(3):
-            pieces = zip(
-                self.batches,
-                approximations,
-                *(np.split(x, len(self.batches)) for x in (z, log_density)),
-                strict=True,
-            )
-            b, log_ratios = map(
-                np.concatenate,
-                zip(*(_log_ratios(d, tiles, i, *rest) for d, *rest in pieces), strict=True),
-            )
+
+        def weighted(z: Array, log_density: Array) -> Effects:
+            noise = (np.split(values, len(self.batches)) for values in (z, log_density))
+            parts = [
+                _log_ratios(batch, tiles, i, *rest)
+                for batch, *rest in zip(self.batches, approximations, *noise, strict=True)
+            ]
+            b, log_ratios = map(np.concatenate, zip(*parts, strict=True))
             # Each θ counts equally, as a ratio to its own Laplace value hardly depends on θ.
             weights = np.exp(log_ratios - log_ratios.max()).ravel()
-            effects = Effects(b, weights / weights.sum())
-            if not effects.efficiency < 0.3:
-                break
-            z, log_density = _matched(z, log_density, effects.weights)
+            return Effects(b, weights / weights.sum())
+
+        effects = weighted(z, log_density)
+        for _ in range(2):
+            if effects.efficiency < 0.3:
+                z, log_density = _matched(z, log_density, effects.weights)
+                effects = weighted(z, log_density)
         return effects
 
+    @np.errstate(all="ignore")
     def _modes(self, tiles: Tiles) -> Array:
         """Every subject's mode at the posterior mean of θ, by damped Newton steps."""
         at_mean, n = self._at_mean, len(tiles.starts) - 1
@@ -264,7 +286,7 @@ def _laplace(draws: Batch, tiles: Tiles, i: int, mode: Array) -> _Laplace:
     whitened = (gradient[:, :, None] * root).sum(axis=1)
     log_volume = np.log(np.diagonal(root, axis1=1, axis2=2)).sum(axis=1) - draws.log_scale
     log_evidence = value + np.square(whitened).sum(axis=1) / 2 + log_volume
-    return _Laplace(b + (root * whitened[:, None]).sum(axis=2), root, log_evidence)
+    return _Laplace(b + (root * whitened[:, None]).sum(axis=2), root, log_volume, log_evidence)
 
 
 def _log_ratios(
@@ -275,30 +297,26 @@ def _log_ratios(
     own = tiles.packed[tiles.of_subject(i)]
     known, within = np.sum([draws.run(_log_likelihoods, tiles, tile, b) for tile in own], axis=0)
     log_prior = -np.einsum("skq,skq->sk", b @ draws.precision, b) / 2
-    log_volume = np.log(np.diagonal(laplace.root, axis1=1, axis2=2)).sum(axis=1) - draws.log_scale
     log_target = known + log_event_within(within, within > 0) + log_prior
-    log_ratios = log_target - log_density + (log_volume - laplace.log_evidence)[:, None]
+    log_ratios = log_target - log_density + (laplace.log_volume - laplace.log_evidence)[:, None]
     return b, np.where(np.isfinite(log_ratios), log_ratios, -np.inf)
 
 
-def _noise(rng: np.random.Generator, size: int, q: int) -> tuple[Array, Array]:
-    """Antithetic, stratified draws from a two-normal mixture, and its log density without 2π."""
-    parts = []
-    for share, scale in ((1 - _WIDE_SHARE, 1.0), (_WIDE_SHARE, _WIDE)):
-        pairs = round(size / 2 * share)
-        strata = rng.permuted(np.tile(np.arange(pairs), (q, 1)), axis=1).T
-        parts.append(scale * ndtri((strata + rng.uniform(size=strata.shape)) / pairs))
-    share = len(parts[1]) / (size / 2)
-    half = rng.permutation(np.vstack(parts))
-    z = np.stack([half, -half], axis=1).reshape(size, q)
-    squares = np.square(z).sum(axis=1) / 2
-    wide = np.log(share) - squares / _WIDE**2 - q * np.log(_WIDE)
-    return z, np.logaddexp(np.log1p(-share) - squares, wide)
+def _proposals(rng: np.random.Generator, draws: int, each: int, q: int) -> tuple[Array, Array]:
+    """Antithetic, stratified noise from a mixture of normals, and its log density without 2π."""
+    pairs = draws * each // 2
+    wide = max(round(pairs * _WIDE_SHARE), 1)
+    half = np.vstack([_stratified(rng, pairs - wide, q), _WIDE * _stratified(rng, wide, q)])
+    half = rng.permutation(half)
+    z = np.stack([half, -half], axis=1).reshape(draws, each, q)
+    squares, share = np.square(z).sum(axis=-1) / 2, wide / pairs
+    of_wide = np.log(share) - squares / _WIDE**2 - q * np.log(_WIDE)
+    return z, np.logaddexp(np.log1p(-share) - squares, of_wide)
 
 
-def _proposals(seed: int | list[int], draws: int, q: int) -> tuple[Array, Array]:
-    z, log_density = _noise(np.random.default_rng(seed), draws * _PER_DRAW, q)
-    return z.reshape(draws, _PER_DRAW, q), log_density.reshape(draws, _PER_DRAW)
+def _stratified(rng: np.random.Generator, size: int, q: int) -> Array:
+    strata = rng.permuted(np.tile(np.arange(size), (q, 1)), axis=1).T
+    return ndtri((strata + rng.uniform(size=strata.shape)) / size)
 
 
 def _matched(z: Array, log_density: Array, weights: Array) -> tuple[Array, Array]:

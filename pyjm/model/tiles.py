@@ -123,18 +123,16 @@ def _dealt(subject: Array, rows: Array, size: int, starts: Array) -> Array:
     order = np.argsort(subject, kind="stable")
     subject = subject[order]
     index = np.full(starts[-1] * size, -1)
-    index[starts[subject] * size + np.arange(len(order)) - subject.searchsorted(subject)] = rows[
-        order
-    ]
+    rank = np.arange(len(order)) - subject.searchsorted(subject)
+    index[starts[subject] * size + rank] = rows[order]
     return index.reshape(-1, size)
 
 
 def _at(values: Array, index: Array, blank: float = 0, axis: int = -1) -> Array:
     """The values with the given axis indexed, tile by tile. An index of -1 gives the blank."""
-    values = np.moveaxis(values, axis, 0)
-    taken = np.full((*index.shape, *values.shape[1:]), blank, values.dtype)
-    taken[index >= 0] = values[index[index >= 0]]
-    return np.moveaxis(taken, 1, axis)
+    axis %= values.ndim
+    padding = np.full((*values.shape[:axis], 1, *values.shape[axis + 1 :]), blank, values.dtype)
+    return np.moveaxis(np.concatenate([values, padding], axis).take(index, axis), axis, 0)
 
 
 def _predictor_at(predictor: LinearPredictor, index: Array) -> LinearPredictor:
@@ -145,11 +143,8 @@ def _predictor_at(predictor: LinearPredictor, index: Array) -> LinearPredictor:
 
 def _measurements_at(data: Measurements, index: Array) -> Measurements:
     # Every family's gradient is finite at these blanks.
-    y, extra, constant = (
-        _at(data.y, index, 0.5),
-        _at(data.extra, index, 1),
-        _at(data.constant, index),
-    )
+    y, extra = _at(data.y, index, 0.5), _at(data.extra, index, 1)
+    constant = _at(data.constant, index)
     return Measurements(data.family, None, y, extra, _predictor_at(data.predictor, index), constant)
 
 
