@@ -103,6 +103,7 @@ def read_new(
     group, given = markers[0].group, one_each("newdata", newdata, len(markers))
     distinct = {id(data): data for data in given}
     copies = {key: Table.of(data, "newdata", group) for key, data in distinct.items()}
+    copies = {key: _narrowed(table, markers, time_var, hazard) for key, table in copies.items()}
     tables = [copies[id(data)] for data in given]
     events = None
     if event_data is not None:
@@ -120,6 +121,22 @@ def read_new(
     if events:
         _check_same_subjects(new)
     return new
+
+
+def _narrowed(
+    table: Table, markers: Sequence[MarkerModel], time_var: str, hazard: HazardModel | None
+) -> Table:
+    """Without the columns that are not read, as each one slows every selection of rows."""
+    needed, optional = {markers[0].group, time_var}, set()
+    for marker in markers:
+        needed |= {*marker.covariates, *columns_in(marker.response)}
+    if hazard:
+        designs = [design for term in hazard.terms for design in (term.fixed, *term.random)]
+        needed |= {*hazard.covariates, *(name for d in designs for name in d.terms.columns)}
+        optional = set(hazard.event.surv.columns)
+    if not needed <= set(table.frame):  # an error may have to list the others
+        return table
+    return replace(table, frame=table.frame.loc[:, table.frame.columns.isin(needed | optional)])
 
 
 def _check_same_subjects(new: NewSubjects) -> None:

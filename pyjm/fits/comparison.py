@@ -102,8 +102,8 @@ def _criteria(name: str, fit: SampledFit, draws: int, seed: int) -> tuple[Criter
     found = criteria(marginal.by_draw, marginal.at_mean)
     if unreliable := (found.pointwise["pareto_k"] > _MAX_PARETO_K).sum():
         warn(
-            f"In {name}, Pareto k is over {_MAX_PARETO_K} for {count(unreliable, 'subject')}, who "
-            "sway the fit so much that LOO and LPML are rough. pointwise=True shows who.",
+            f"In {name}, Pareto k is over {_MAX_PARETO_K} for {count(unreliable, 'subject')}, so "
+            "LOO and LPML are rough. pointwise=True shows who sways the fit that much.",
             DataWarning,
         )
     return found, 2 * float(np.linalg.norm(marginal.error))
