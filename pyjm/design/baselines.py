@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from scipy.interpolate import BSpline
 
+from pyjm.design.intervals import Intervals
 from pyjm.errors import InputError, check_whole_number, listing, unknown
 from pyjm.model.hazard import BandedBasis
 from pyjm.model.linear import Array
@@ -24,7 +26,7 @@ class Kind:
     # From the knots: the coefficients that make the log hazard 1 throughout
     level: Callable[[Array], Array]
     # For the summary, from (draws, coefficients)
-    describe: Callable[[Array], str] = lambda draws: "penalised spline"
+    describe: Callable[[Array], str]
     is_penalised: bool = False
     jumps_at_knots: bool = False
     root: int = 1  # the hazard is integrated in this root of time
@@ -43,10 +45,8 @@ def _spline_band(times: Array, knots: Array) -> tuple[Array, Array]:
 
 
 def _ends(first: float, last: float, events: Array, knots: Any) -> Array:
-    if not np.array_equal(knots, 2):
+    if not (isinstance(knots, Real) and knots == 2):
         raise InputError("A Weibull baseline hazard has no knots. Leave out baseline_knots.")
-    if (events == 0).any():
-        raise InputError("A Weibull baseline hazard has no finite density for an event at time 0.")
     return np.array([first, last])
 
 
@@ -61,14 +61,21 @@ def _weibull_shapes(draws: Array) -> str:
 
 
 def _between_events(first: float, last: float, events: Array, knots: Any) -> Array:
-    if np.ndim(knots) == 0:
-        check_whole_number("baseline_knots", knots, 2, MAX_KNOTS)
-        cuts = np.quantile(events, np.linspace(0, 1, knots)[1:-1], method="inverted_cdf")
-        return np.unique(np.r_[first, cuts[cuts < events.max()], last])
-    cuts = np.ravel(knots)
-    if cuts.dtype.kind not in "iuf" or len(cuts) > MAX_KNOTS or not np.isfinite(cuts).all():
+    if np.asarray(knots, object).ndim:
+        return _at_times(first, last, events, knots)
+    check_whole_number("baseline_knots", knots, 2, MAX_KNOTS)
+    cuts = np.quantile(events, np.linspace(0, 1, knots)[1:-1], method="inverted_cdf")
+    # Tied gap times differ by rounding, and would leave a piece with no time in it.
+    margin = 1e-9 * last
+    is_new = np.diff(cuts, prepend=first) > margin
+    return np.r_[first, cuts[is_new & (cuts < events.max() - margin)], last]
+
+
+def _at_times(first: float, last: float, events: Array, knots: Any) -> Array:
+    if len(knots) > MAX_KNOTS or not all(isinstance(t, Real) and float(t) >= 0 for t in knots):
         raise InputError(f"baseline_knots must be a number of knots, or up to {MAX_KNOTS} times.")
-    placed = np.unique(np.r_[first, cuts[(cuts > first) & (cuts < last)], last])
+    cuts = np.unique(np.array(knots, float))
+    placed = np.r_[first, cuts[(cuts > first) & (cuts < last * (1 - 1e-9))], last]
     if len(empty := np.setdiff1d(np.arange(len(placed) - 1), _step_band(events, placed)[0])):
         raise InputError(
             f"There are no events in the piece after {listing(f'{t:g}' for t in placed[empty])}, "
@@ -84,18 +91,27 @@ def _step_band(times: Array, knots: Array) -> tuple[Array, Array]:
 
 KINDS = {
     "spline": Kind(
-        15, _evenly, _spline_band, lambda knots: np.ones(len(knots) + 2), is_penalised=True
+        default_knots=15,
+        place=_evenly,
+        band=_spline_band,
+        level=lambda knots: np.ones(len(knots) + 2),
+        describe=lambda draws: "penalised spline",
+        is_penalised=True,
     ),
-    # t^(shape - 1) may be infinite at 0, but is smooth enough in the cube root of time.
     "weibull": Kind(
-        2, _ends, _weibull_band, lambda knots: np.array([1.0, 0.0]), _weibull_shapes, root=3
+        default_knots=2,
+        place=_ends,
+        band=_weibull_band,
+        level=lambda knots: np.array([1.0, 0.0]),
+        describe=_weibull_shapes,
+        root=4,  # t^(shape - 1) may be infinite at 0, but is smooth enough in this root of time
     ),
     "piecewise": Kind(
-        7,
-        _between_events,
-        _step_band,
-        lambda knots: np.ones(len(knots) - 1),
-        lambda draws: "piecewise constant",
+        default_knots=7,
+        place=_between_events,
+        band=_step_band,
+        level=lambda knots: np.ones(len(knots) - 1),
+        describe=lambda draws: "piecewise constant",
         jumps_at_knots=True,
     ),
 }
@@ -107,18 +123,21 @@ class Baseline:
     knots: tuple[tuple[float, ...], ...]  # of each stratum, from its first time at risk to its last
 
     @classmethod
-    def over(
-        cls, name: str, knots: Any, stratum: Array, start: Array, stop: Array, event: Array
-    ) -> "Baseline":
-        """For intervals of time at risk, of which some end in or hold an event."""
+    def over(cls, intervals: Intervals, stratum: Array, name: str, knots: Any) -> "Baseline":
         if not isinstance(name, str) or name not in KINDS:
             raise unknown("baseline hazard", name, KINDS)
         kind, placed = KINDS[name], []
         knots = kind.default_knots if knots is None else knots
         for s in range(stratum.max() + 1):
-            own = stratum == s
-            times = kind.place(start[own].min(), stop[own].max(), stop[own & event], knots)
+            own = intervals[stratum == s]
+            start, stop = own.start - own.origin, own.stop - own.origin
+            times = kind.place(start.min(), stop.max(), stop[own.event | own.window], knots)
             placed.append(tuple(times.tolist()))
+        if np.ndim(knots) and max(map(len, placed)) == 2:
+            raise InputError(
+                "None of baseline_knots falls within follow-up. Check their unit; or for a "
+                "constant hazard, pass baseline_knots=2."
+            )
         return cls(name, tuple(placed))
 
     @property
@@ -131,19 +150,23 @@ class Baseline:
         return [self.kind.level(np.array(knots)) for knots in self.knots]
 
     @property
+    def steps(self) -> Sequence[Array]:
+        """For each stratum, the times at which the hazard jumps."""
+        return [np.array(knots[1:-1] if self.kind.jumps_at_knots else []) for knots in self.knots]
+
+    @property
     def spans(self) -> Array:
         return np.array([knots[-1] - knots[0] for knots in self.knots])
 
     def basis(self, times: Array, stratum: Array) -> BandedBasis:
-        stratum, size, bands = np.broadcast_to(stratum, times.shape), 0, []
-        for s, (knots, level) in enumerate(zip(self.knots, self.levels, strict=True)):
-            if (own := stratum == s).any():
-                bands.append((own, size, *self.kind.band(times[own], np.array(knots))))
-            size += len(level)
-        first, values = (
-            np.empty(times.shape, np.int32),
-            np.empty((*times.shape, bands[0][3].shape[1])),
-        )
-        for own, start, band_first, band_values in bands:
-            first[own], values[own] = start + band_first, band_values
-        return BandedBasis(size, first, values)
+        stratum = np.broadcast_to(stratum, times.shape)
+        starts = np.cumsum([0, *map(len, self.levels)])
+        bands = {
+            s: self.kind.band(times[stratum == s], np.array(self.knots[s]))
+            for s in np.unique(stratum)
+        }
+        width = max(values.shape[1] for _, values in bands.values())
+        first, values = np.empty(times.shape, np.int32), np.empty((*times.shape, width))
+        for s, (own_first, own_values) in bands.items():
+            first[stratum == s], values[stratum == s] = starts[s] + own_first, own_values
+        return BandedBasis(int(starts[-1]), first, values)

@@ -58,13 +58,8 @@ class Cohort:
     def lasting_until(self, time: float) -> "Cohort":
         """As if everyone were followed to this time, for the markers' sake."""
         times = self.events.times
-        return replace(
-            self,
-            events=replace(
-                self.events,
-                times=replace(times, upper=times.upper.clip(time), lower=times.lower.clip(time)),
-            ),
-        )
+        times = replace(times, lower=times.lower.clip(time), upper=times.upper.clip(time))
+        return replace(self, events=replace(self.events, times=times))
 
     def name(self, subjects: Array) -> str:
         """``2 subjects (id 4, 9)``."""
@@ -89,39 +84,58 @@ def join(
     if not np.isin(subject, np.concatenate(visited)).any():
         raise InputError(
             f"No id is in both tables: the measurements are of {name_subjects(ids, visited[0])}, "
-            "and the "
-            f"event table has {name_subjects(ids, subject)}. Write the ids alike in both."
+            f"and the event table has {name_subjects(ids, subject)}. Write the ids alike in both."
         )
     visits = [
         Visits(outcome, places, visit_times(outcome, time_var))
         for outcome, places in zip(outcomes, visited, strict=True)
     ]
+    cohort = _assembled(ids, time_var, visits, events, subject, recurrent)
+    is_kept, notes = _usable_subjects(cohort, incomplete, drop_subjects)
+    if not is_kept.all():
+        # A kind of event may go with those who are left out, so the kinds are learnt afresh.
+        kept = with_subjects(cohort, is_kept)
+        events = kept.events.without_empty_strata()
+        cohort = _assembled(kept.ids, time_var, kept.visits, events, kept.subject, recurrent)
+    cohort.events.check_estimable()
+    settled = _settle_late_visits(replace(cohort, notes=notes), late_visits)
+    _check_time_scales(cohort)
+    return settled
+
+
+def _assembled(
+    ids: pd.Index,
+    time_var: str,
+    visits: Sequence[Visits],
+    events: Events,
+    subject: Array,
+    recurrent: str | None,
+) -> Cohort:
     process = learn_process(events, subject, recurrent)
     transition = process.of_rows(events)
     process.check_rows(events, subject, transition, partial(name_subjects, ids))
     order = np.lexsort([events.times.entry, transition, subject])
-    cohort = Cohort(
+    return Cohort(
         ids, time_var, tuple(visits), events.take(order), subject[order], transition[order], process
     )
 
-    is_kept, notes = np.ones(len(ids), bool), []
+
+def _usable_subjects(
+    cohort: Cohort, incomplete: Array, drop_subjects: bool
+) -> tuple[Array, tuple[str, ...]]:
+    """Who is kept, and the summary's notes on the rest."""
+    is_kept, notes = np.ones(len(cohort.ids), bool), []
     for is_lost, problem in _unusable_subjects(cohort, incomplete):
         if (is_lost := is_lost & is_kept).any():
-            who = name_subjects(ids, np.flatnonzero(is_lost))
-            if not drop_subjects or not (is_kept & ~is_lost).any():
-                raise InputError(
-                    f"For {who}, {problem}. Complete the data, or pass drop_subjects=True to "
-                    "leave them out."
-                )
             is_kept &= ~is_lost
+            if not (drop_subjects and is_kept.any()):
+                raise InputError(
+                    f"For {cohort.name(np.flatnonzero(is_lost))}, {problem}. Complete the data, or "
+                    "pass drop_subjects=True to leave them out."
+                )
             lost = count(is_lost.sum(), "subject")  # no ids, as a saved fit holds this note
             notes.append(f"Left out on request: {lost}, for whom {problem}.")
-    cohort = with_subjects(replace(cohort, notes=tuple(notes)), is_kept)
-    cohort = replace(cohort, events=cohort.events.without_empty_strata())
-    cohort.events.check_estimable()
-    settled = _settle_late_visits(cohort, late_visits)
-    _check_time_scales(cohort)
-    return settled
+    return is_kept, tuple(notes)
 
 
 def name_subjects(ids: pd.Index, subjects: Array) -> str:

@@ -12,6 +12,7 @@ import pandas as pd
 
 from pyjm.design.cohort import Visits
 from pyjm.design.tables import Table
+from pyjm.design.timeline import moments
 from pyjm.errors import InputError, listing
 from pyjm.formula import Call, Design, Expr, Factor, columns_in, evaluate
 from pyjm.formula.syntax import walk
@@ -21,11 +22,6 @@ _BEFORE_ALL = -1e300
 _STEP_FUNCTIONS = {"<", "<=", ">", ">=", "%/%", "%%", "cut", "sign"}
 _STEP_FUNCTIONS |= {"floor", "ceiling", "trunc", "round", "as.integer"}
 _MAX_STEPS = 200  # per subject, on average
-
-
-def moments(subject: Array, time: Array) -> Array:
-    """Keys that sort by subject and then by time, as complex numbers do."""
-    return subject + 1j * time
 
 
 @dataclass(frozen=True)

@@ -19,15 +19,16 @@ from pyjm.design.identifiability import (
 from pyjm.design.subjects import match_subjects
 from pyjm.design.surv import Surv, Times
 from pyjm.design.tables import Table
+from pyjm.design.timeline import moments
 from pyjm.errors import InputError, listing
 from pyjm.formula import (
-    Call,
     Design,
     Formula,
     as_factor,
     columns_in,
     deparse,
     evaluate,
+    is_strata,
     learn_design,
     parse_formula,
 )
@@ -35,6 +36,7 @@ from pyjm.formula.evaluation import Memory
 from pyjm.model.linear import Array
 
 MAX_STRATA = 10_000
+MAX_BASELINES = 30  # strata in a joint model
 MAX_CAUSES = 20
 
 
@@ -57,17 +59,18 @@ class EventModel:
         return _covariates(self.formula)
 
     @property
+    def strata_columns(self) -> tuple[str, ...]:
+        return _strata_columns(self.formula)
+
+    @property
     def names(self) -> tuple[str, ...]:
         return by_cause([self.design.names[j] for j in self._columns], self.causes)
 
     @property
     def _columns(self) -> list[int]:
         """The design's columns, less those of strata() alone, which the baselines stand for."""
-        is_covariate = [
-            not all(isinstance(v, Call) and v.function == "strata" for v in variables)
-            for variables in self.design.variables
-        ]
-        return [j for j, term in enumerate(self.design.assign) if is_covariate[term]]
+        terms = self.design.variables
+        return [j for j, term in enumerate(self.design.assign) if not is_strata(terms[term])]
 
     def rows(self, table: Table, times: Times, cause: Array) -> "Events":
         """The design of rows that are each at risk of one cause."""
@@ -159,9 +162,8 @@ class Events(EventModel):
         times, place = np.unique([self.times.entry, self.times.lower], return_inverse=True)
         rank = np.cumsum(np.diff(times, prepend=-1) > 1e-12 * times)
         entry, lower = rank[place].reshape(2, -1)
-        # Complex numbers sort by their real part, and then by their imaginary part.
-        stop = self.stratum + 1j * lower
-        start = self.stratum + 1j * (np.minimum(entry, lower - 0.5) * self.surv.is_start_stop)
+        stop = moments(self.stratum, lower)
+        start = moments(self.stratum, np.minimum(entry, lower - 0.5) * self.surv.is_start_stop)
         event_times = np.unique(stop[self.times.is_exact])
         return event_times.searchsorted(start, "right"), event_times.searchsorted(stop, "right")
 
@@ -235,8 +237,11 @@ def refuse_outcome_as_covariate(surv: Surv, covariates: tuple[str, ...], text: s
 
 
 def _covariates(formula: Formula) -> tuple[str, ...]:
-    in_strata = [name for expr in formula.strata for name in columns_in(expr)]
-    return tuple(dict.fromkeys([*formula.fixed.columns, *in_strata]))
+    return tuple(dict.fromkeys([*formula.fixed.columns, *_strata_columns(formula)]))
+
+
+def _strata_columns(formula: Formula) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for expr in formula.strata for name in columns_in(expr)))
 
 
 def _strata(

@@ -9,8 +9,8 @@ import numpy as np
 
 from pyjm.design.baselines import Baseline
 from pyjm.design.cohort import Cohort
-from pyjm.design.curves import Curve, History, moments
-from pyjm.design.events import EventModel, spread_by_cause
+from pyjm.design.curves import Curve, History
+from pyjm.design.events import MAX_BASELINES, EventModel, spread_by_cause
 from pyjm.design.intervals import Intervals, quadrature, risk_intervals, thirds
 from pyjm.design.modifiers import (
     Modifier,
@@ -20,6 +20,7 @@ from pyjm.design.modifiers import (
     learn_modifier,
 )
 from pyjm.design.terms import FORMS, Term
+from pyjm.design.timeline import moments
 from pyjm.design.transitions import Process, with_columns
 from pyjm.errors import DataWarning, InputError, listing, warn
 from pyjm.formula import Design
@@ -27,8 +28,6 @@ from pyjm.model.hazard import Association, Hazard
 from pyjm.model.hazard_priors import HazardInput
 from pyjm.model.linear import Array, LinearPredictor
 from pyjm.model.transforms import TRANSFORMS
-
-MAX_STRATA = 30
 
 
 @dataclass(frozen=True)
@@ -87,9 +86,11 @@ class HazardModel:
         jumps = [np.array([], complex)]
         jumps += [modifier.jumps(cohort.events.table, intervals) for modifier in self.modifiers]
         jumps += [curve.jumps() + 1j * t.lag for t, curve in zip(self.terms, curves, strict=True)]
-        for s, knots in enumerate(self.baseline.knots if self.baseline.kind.jumps_at_knots else []):
-            own = intervals[cohort.events.stratum[intervals.row] == s]
-            jumps.append(moments(own.subject, np.add.outer(knots[1:-1], own.origin)).ravel())
+        stratum = cohort.events.stratum[intervals.row]
+        for s, steps in enumerate(self.baseline.steps):
+            own = intervals[stratum == s]
+            times = np.add.outer(steps, own.origin)
+            jumps.append(moments(own.subject, times)[(own.start < times) & (times < own.stop)])
         return np.concatenate(jumps)
 
     def thirds(self, cohort: Cohort, intervals: Intervals, end: Array) -> Array:
@@ -126,7 +127,7 @@ class HazardModel:
 
     def _frailty(self, outcome: int, transition: Array, nodes: int) -> Association:
         """It is added to the log hazard of a recurrence, and has a coefficient in each other."""
-        is_recurrent = np.array([t.is_recurrent for t in self.process.transitions])
+        is_recurrent = self.process.is_recurrent
         terminal = 1.0 * (np.flatnonzero(~is_recurrent)[:, None, None] == transition)
         ones = np.ones((1, nodes, len(transition)))
         frailty = LinearPredictor(ones[:0], ones, 0 * ones[0])
@@ -157,21 +158,20 @@ def design_hazard(
 ) -> HazardDesign:
     _check_strata(cohort)
     columns = [name for t in terms for name in covariates_of(interaction_terms(t), cohort)]
-    intervals = risk_intervals(cohort, columns)
-    start, stop = intervals.start - intervals.origin, intervals.stop - intervals.origin
-    stratum, has_event = cohort.events.stratum[intervals.row], intervals.event | intervals.window
+    intervals, events = risk_intervals(cohort, columns), cohort.events
     model = HazardModel(
-        cohort.time_var,
-        cohort.events,
-        with_columns(
-            cohort.process, cohort.events, cohort.subject, [*cohort.events.covariates, *columns]
+        time_var=cohort.time_var,
+        event=events,
+        process=with_columns(
+            cohort.process, events, cohort.subject, [*events.covariates, *columns]
         ),
-        tuple(terms),
-        tuple(learn_modifier(term, cohort, intervals) for term in terms),
-        Baseline.over(baseline, knots, stratum, start, stop, has_event),
+        terms=tuple(terms),
+        modifiers=tuple(learn_modifier(term, cohort, intervals) for term in terms),
+        baseline=Baseline.over(intervals, events.stratum[intervals.row], baseline, knots),
         follow_up=(float(cohort.entry.min()), float(cohort.end.max())),
         has_delayed_entry=bool(cohort.entry.any()),
     )
+    _check_first_events(model, cohort, intervals)
     curves = model.curves(cohort)
     intervals = intervals.cut(model.jumps(cohort, curves, intervals))
     # Many short intervals each need only a share of the nodes.
@@ -194,16 +194,25 @@ def marker_curve(cohort: Cohort, outcome: int, designs: tuple[Design, ...], span
 
 def _check_strata(cohort: Cohort) -> None:
     events = cohort.events
-    if len(events.strata) > MAX_STRATA:
+    if len(events.strata) > MAX_BASELINES:
         raise InputError(
             f"There are {len(events.strata)} strata, each with its own baseline hazard; the limit "
-            f"in a joint model is {MAX_STRATA}."
+            f"in a joint model is {MAX_BASELINES}."
         )
     informative = events.times.has_event & (events.times.end > 0)
     if len(empty := np.setdiff1d(events.stratum, events.stratum[informative])):
         raise InputError(
             f"There are no events in the stratum {listing(events.strata[s] for s in empty)}, so "
             "its baseline hazard cannot be estimated. Merge it with another."
+        )
+
+
+def _check_first_events(model: HazardModel, cohort: Cohort, intervals: Intervals) -> None:
+    is_at_zero = intervals.event & (intervals.stop == 0)
+    if model.baseline.kind.root > 1 and is_at_zero.any():
+        raise InputError(
+            f"With baseline={model.baseline.name!r}, an event at time 0 has no finite density: see "
+            f"{cohort.name(intervals.subject[is_at_zero])}. Give the event a positive time."
         )
 
 
@@ -246,10 +255,8 @@ def _warn_of_clocks(cohort: Cohort, changing: Sequence[str]) -> None:
         visits = next(v for v in cohort.visits if name in v.outcome.table.frame)
         order = np.lexsort([visits.time, visits.subject])
         is_later = (np.diff(visits.subject[order]) == 0) & (np.diff(visits.time[order]) > 0)
-        if (
-            is_later.any()
-            and (np.diff(visits.outcome.table.codes(name)[order])[is_later] > 0).all()
-        ):
+        rises = np.diff(visits.outcome.table.codes(name)[order])[is_later] > 0
+        if len(rises) and rises.all():
             warn(
                 f"{name} rises at every visit, but is held constant between visits, because only "
                 f"{cohort.time_var} runs with the clock. If it is a function of time, write that "

@@ -6,7 +6,8 @@ import numpy as np
 from scipy.special import roots_jacobi
 
 from pyjm.design.cohort import Cohort
-from pyjm.design.curves import moments
+from pyjm.design.surv import Times
+from pyjm.design.timeline import moments
 from pyjm.design.transitions import SAME_TIME, clock_origins
 from pyjm.model.linear import Array
 
@@ -38,8 +39,9 @@ class Intervals:
         jumps, margin = np.unique(jumps), 1e-14 * self.stop
         first = jumps.searchsorted(moments(self.subject, self.start + margin), "right")
         last = jumps.searchsorted(moments(self.subject, self.stop - margin), "left")
-        pieces, index, is_last = self._repeated(np.maximum(last - first, 0) + 1)
-        times, at = np.r_[jumps.imag, 0], first.repeat(np.maximum(last - first, 0) + 1) + index
+        parts = np.maximum(last - first, 0) + 1
+        pieces, index, is_last = self._repeated(parts)
+        times, at = np.r_[jumps.imag, 0], first.repeat(parts) + index
         return replace(
             pieces,
             start=np.where(index == 0, pieces.start, times[at - 1]),
@@ -66,34 +68,43 @@ def risk_intervals(cohort: Cohort, columns: list[str]) -> Intervals:
     So the way in which follow-up was split into rows has no effect on the fit.
     """
     events, times = cohort.events, cohort.events.times
-    covariates = [events.W, events.offset, events.stratum, *map(events.table.codes, columns)]
-    is_same = (np.diff(np.column_stack([cohort.subject, *covariates]), axis=0) == 0).all(axis=1)
-    is_same &= times.entry[1:] <= times.lower[:-1] + SAME_TIME * times.end.max()
-    is_same &= ~times.has_event[:-1]
-    origin = clock_origins(cohort.process, events, cohort.subject, cohort.transition)
-    first, last = np.flatnonzero(np.r_[True, ~is_same]), np.flatnonzero(np.r_[~is_same, True])
-    no = np.zeros(len(first), bool)
+    continues = _continues(cohort, columns)
+    first, last = np.flatnonzero(np.r_[True, ~continues]), np.flatnonzero(np.r_[~continues, True])
     survived = Intervals(
-        cohort.subject[first],
-        first,
-        times.entry[first],
-        times.lower[last],
-        origin[first],
-        times.is_exact[last],
-        no,
+        subject=cohort.subject[first],
+        row=first,
+        start=times.entry[first],
+        stop=times.lower[last],
+        origin=clock_origins(cohort.process, events, cohort.subject, cohort.transition)[first],
+        event=times.is_exact[last],
+        window=np.zeros(len(first), bool),
     )
+    return _with_windows(survived, times[last])
 
-    has_window = (times.has_event & ~times.is_exact)[last]
-    both, index, _ = survived._repeated(1 + has_window)
+
+def _continues(cohort: Cohort, columns: list[str]) -> Array:
+    """For each row but the first, whether it just carries on from the row before."""
+    events, times = cohort.events, cohort.events.times
+    keys = [cohort.subject, cohort.transition, events.stratum, events.W, events.offset]
+    changes = np.diff(np.column_stack([*keys, *map(events.table.codes, columns)]), axis=0)
+    has_gap = times.entry[1:] > times.lower[:-1] + SAME_TIME * times.end.max()
+    return ~(changes.any(axis=1) | has_gap | times.has_event[:-1])
+
+
+def _with_windows(survived: Intervals, times: Times) -> Intervals:
+    """After each interval, the span in which its event fell, if that time is not exact."""
+    has_window = times.has_event & ~times.is_exact
+    parts = 1 + has_window
+    both, index, _ = survived._repeated(parts)
     is_window = index == 1
     both = replace(
         both,
         start=np.where(is_window, both.stop, both.start),
-        stop=np.where(is_window, times.upper[last].repeat(1 + has_window), both.stop),
+        stop=np.where(is_window, times.upper.repeat(parts), both.stop),
         window=is_window,
     )
     # A left-censored subject has survived no time that is known.
-    return both[(both.stop > both.start) | ~has_window.repeat(1 + has_window)]
+    return both[(both.stop > both.start) | ~has_window.repeat(parts)]
 
 
 def thirds(intervals: Intervals, spans: Array) -> Array:

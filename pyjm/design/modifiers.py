@@ -10,11 +10,12 @@ import numpy as np
 import pandas as pd
 
 from pyjm.design.cohort import Cohort
-from pyjm.design.curves import find_steps, moments, time_steps
+from pyjm.design.curves import find_steps, time_steps
 from pyjm.design.events import by_cause, refuse_outcome_as_covariate
 from pyjm.design.intervals import Intervals
 from pyjm.design.tables import Table
 from pyjm.design.terms import Term, one_sided
+from pyjm.design.timeline import moments
 from pyjm.errors import InputError
 from pyjm.formula import (
     Call,
@@ -111,9 +112,8 @@ def learn_modifier(term: Term, cohort: Cohort, intervals: Intervals) -> Modifier
     names = tuple(term.name + ("" if n == "(Intercept)" else f":{n}") for n in design.names)
     names = by_cause(names, cohort.events.causes)
     effects = [effect for spline in splines for effect in _effects(spline, design, names)]
-    if len({j for effect in effects for j in effect.columns}) < sum(
-        len(e.columns) for e in effects
-    ):
+    in_curves = [j for effect in effects for j in effect.columns]
+    if len(set(in_curves)) < len(in_curves):
         raise InputError(f"In {term.interaction!r}: a term can have only one tve().")
     return Modifier(design, clocks, names, tuple(effects))
 

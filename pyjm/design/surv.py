@@ -23,18 +23,8 @@ from pyjm.formula.evaluation import Memory
 from pyjm.model.linear import Array
 
 # A text status is not read by alphabetical order, in which "dead" comes before "living".
-_NO_EVENT = {
-    "alive",
-    "censored",
-    "censor",
-    "cens",
-    "living",
-    "no",
-    "none",
-    "false",
-    "no event",
-    "0",
-}
+_NO_EVENT = {"alive", "living", "censored", "censor", "cens"}
+_NO_EVENT |= {"no", "none", "no event", "false", "0"}
 
 
 @dataclass(frozen=True)
@@ -120,10 +110,11 @@ class Surv:
 
     def causes(self, table: Table) -> tuple[str, ...]:
         """The kinds of event in a factor status, if it has more than one."""
-        status = evaluate(self.arguments.get("event", Number(1)), table.frame, self.memory)
+        expr = self.arguments.get("event", Number(1))
+        status = evaluate(expr, table.frame, self.memory)
         if not isinstance(status, Factor):
             return ()
-        censored = status.levels[_censored_code(table, self.arguments["event"], status)]
+        censored = _censored_level(table, self.memory, expr, status)
         kinds = tuple(level for level in status.used_levels() if level != censored)
         return kinds if len(kinds) > 1 else ()
 
@@ -169,28 +160,35 @@ def _indicator(table: Table, memory: Memory, expr: Expr) -> Array:
     """1 for an event and 0 for none, from TRUE/FALSE, 0/1, R's 1/2 or a factor."""
     value, name = evaluate(expr, table.frame, memory), deparse(expr)
     if isinstance(value, Factor):
-        return np.where(value.codes < 0, np.nan, value.codes != _censored_code(table, expr, value))
+        censored = _censored_level(table, memory, expr, value)
+        return np.array([*(level != censored for level in value.levels), np.nan])[value.codes]
     found = set(np.unique(value[~np.isnan(value)]).tolist())
     censored = memory.setdefault("status", {"censored": int(2 in found)})["censored"]
     if value.ndim == 1 and found <= {censored, censored + 1}:
         return value - censored
     raise InputError(
         f"The status {name} has the values {listing(f'{v:g}' for v in sorted(found))}, but must "
-        f"be 0/1 or 1/2. Say which are events, as in Surv(time, {name} == {max(found):g})."
+        f"be 0/1 or 1/2. Say which are events, as in Surv(time, {name} == {max(found):g}). For "
+        f"competing risks write factor({name}), whose first level is censoring."
     )
 
 
-def _censored_code(table: Table, expr: Expr, status: Factor) -> int:
+def _censored_level(table: Table, memory: Memory, expr: Expr, status: Factor) -> str:
+    if "status" in memory:
+        return memory["status"]["censored"]
     name, levels = deparse(expr), status.levels
+    if not levels:
+        raise InputError(f"The status {name} is missing in every row.")
     says_censored = [code for code, level in enumerate(levels) if level.casefold() in _NO_EVENT]
     code = says_censored[0] if says_censored else 0
-    if not (len(says_censored) == 1 if table.is_text(expr) else code == 0):
+    if not (len(says_censored) == 1 if table.is_text(expr) else says_censored in ([], [0])):
         raise InputError(
             f"The status {name} has the levels {listing(map(repr, levels))}. Say which are "
             f'events, as in Surv(time, {name} != "{levels[code]}") or Surv(time, {name} == "..."). '
             "For competing risks, make it a Categorical whose first level is censoring."
         )
-    return code
+    memory["status"] = {"censored": levels[code]}
+    return levels[code]
 
 
 def _choose(code: Array, *cases: tuple[Array, Array]) -> Times:

@@ -30,7 +30,9 @@ def cox_fit(formula: str, data: Any) -> "CoxFit":
     formula
         Such as ``'Surv(years, status != "alive") ~ drug + age'``. Write ``Surv(start, stop,
         event)`` for delayed entry and covariates that change. ``strata()`` gives each stratum its
-        own baseline hazard. ``cluster(id)`` names the subject, and gives robust errors.
+        own baseline hazard. ``cluster(id)`` names the subject, and gives robust errors. A factor
+        status with several kinds of event gives competing risks, with coefficients per cause; so
+        does ``x:strata(cause)`` on a row per cause or transition.
     data
         A table with a row per subject, or per start/stop interval.
     """

@@ -11,7 +11,7 @@ from pyjm.formula.evaluation import columns_in, constant, evaluate
 from pyjm.formula.model import Formula, RandomBlock, parse_formula
 from pyjm.formula.parser import parse_expression
 from pyjm.formula.syntax import Call, Expr, Keyword, Name, Number, String, deparse, match_arguments
-from pyjm.formula.terms import Terms
+from pyjm.formula.terms import Terms, is_strata
 from pyjm.formula.values import Factor, Value, as_factor, is_missing
 
 __all__ = [
@@ -33,6 +33,7 @@ __all__ = [
     "deparse",
     "evaluate",
     "is_missing",
+    "is_strata",
     "learn_design",
     "match_arguments",
     "parse_expression",

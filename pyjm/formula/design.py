@@ -15,7 +15,7 @@ from pyjm.formula.evaluation import Evaluator, Memory
 from pyjm.formula.limits import MAX_COLUMNS
 from pyjm.formula.parser import parse_expression
 from pyjm.formula.syntax import Call, Expr, Name, deparse, walk
-from pyjm.formula.terms import Terms
+from pyjm.formula.terms import Terms, is_strata
 from pyjm.formula.values import Factor, Floats, Value, with_levels
 
 
@@ -45,8 +45,14 @@ class Design:
 
     @property
     def reference_levels(self) -> dict[str, str]:
-        """The first level of each factor."""
-        return {deparse(variable): levels[0] for variable, levels in self.levels.items()}
+        """The first level of each factor that some coefficient is a contrast with."""
+        contrasted = {
+            variable
+            for term, every_level in zip(self.variables, self.every_level, strict=True)
+            for variable, has_all in zip(term, every_level, strict=True)
+            if not (has_all or is_strata(term))
+        }
+        return {deparse(v): levels[0] for v, levels in self.levels.items() if v in contrasted}
 
     def matrix(self, data: pd.DataFrame) -> Floats:
         """The (n, p) model matrix. A missing input gives NaN in the columns that depend on it."""

@@ -50,9 +50,13 @@ def expand(right_side: Expr) -> tuple[Terms, list[Call]]:
     terms = sorted(_distinct([*terms, *mains]), key=len)
     variables = list(expansion.positions)
     spelt_out = tuple(tuple(variables[position] for position in sorted(term)) for term in terms)
-    return Terms(expansion.intercept, spelt_out), list(
-        dict.fromkeys([*expansion.specials, *expansion.crossed_strata])
-    )
+    specials = dict.fromkeys([*expansion.specials, *expansion.crossed_strata])
+    return Terms(expansion.intercept, spelt_out), list(specials)
+
+
+def is_strata(term: Iterable[Expr]) -> bool:
+    """Whether a term is made of strata() alone, and so has no coefficient."""
+    return all(isinstance(variable, Call) and variable.function == "strata" for variable in term)
 
 
 class _Expansion:

@@ -99,11 +99,9 @@ class Hazard:
         """Each interval's log likelihood or, in a censoring window, its cumulative hazard."""
         log_hazard = self.log_hazard(coefficients, etas)
         cumulative = self.cumulative(log_hazard)
-        if self.window is None:
-            return self.event * log_hazard[-1] - cumulative, jnp.zeros_like(cumulative)
-        return self.event * log_hazard[-1] - (
-            1 - self.window
-        ) * cumulative, self.window * cumulative
+        within = jnp.zeros_like(cumulative) if self.window is None else self.window * cumulative
+        survived = cumulative if self.window is None else (1 - self.window) * cumulative
+        return self.event * log_hazard[-1] - survived, within
 
     def log_densities(self, coefficients: Array, etas: Sequence[Array], n: int) -> Array:
         """For each subject: survival to a time, times the hazard there or an event soon after."""

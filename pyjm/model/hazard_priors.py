@@ -6,6 +6,7 @@ shrinkage parameters all act alike: each multiplies the precisions of some coeff
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -30,71 +31,91 @@ class HazardInput:
     has_frailty: bool
 
 
+class _Precision(NamedTuple):
+    """A hyperparameter with a gamma prior, and the coefficients whose precisions it multiplies."""
+
+    governed: Array
+    shape: float
+    rate: float
+
+
 def build_survival(hazard: HazardInput, betas: Sequence[Array], priors: Priors) -> Survival:
     """``hazard`` is in terms of the standardised β and b, and ``betas`` are rough estimates."""
     data = hazard.data
     names = np.array(
         [*["the baseline hazard"] * data.baseline.size, *hazard.gamma_names, *hazard.alpha_names]
     )
-    size = len(names)
-    spline, gammas, alphas = data.split(np.arange(size))
-    mean, sd, var = np.full(size, np.nan), np.full(size, np.nan), np.full(size, priors.baseline_var)
+    places = np.arange(len(names))
+    spline, gammas, alphas = data.split(places)
+    mean, sd = np.full((2, len(names)), np.nan)
+    var = np.full(len(names), priors.baseline_var)
     for block, variance in ((gammas, priors.gammas_var), (alphas, priors.alphas_var)):
         (mean[block], sd[block]), var[block] = priors.stated(names[block], variance), variance
 
-    # Each hyperparameter is the list of the coefficients that it governs.
     baselines = np.split(spline, len(hazard.levels)) if hazard.is_penalised else []
     curves = [alphas[j] for j in hazard.time_varying]
-    rotation, governed = np.eye(size), []
+    rotation, is_rough = np.eye(len(names)), np.zeros(len(names), bool)
     for block in (*baselines, *curves):
         if stated := [name for name in names[block] if name in priors.normal]:
             raise InputError(f"{listing(stated)} is part of a tve(), which has its own prior.")
         roughness, rotation[np.ix_(block, block)] = _spline_modes(len(block))
-        sd[block], var[block[2:]] = np.nan, 1 / roughness
-        governed.append(block[2:])
-    is_rough = np.isin(np.arange(size), [j for block in governed for j in block])
-    gamma_priors = [(priors.tve_shape, priors.tve_rate)] * len(curves)
+        sd[block], var[block[2:]], is_rough[block[2:]] = np.nan, 1 / roughness, True
 
-    is_shrunk = np.zeros(size, bool)
-    for block, wanted in ((gammas, priors.shrink_gammas), (alphas, priors.shrink_alphas)):
-        in_curves = {j for curve in curves for j in curve}
-        shrunk = [
-            j for j in block if wanted and j not in in_curves and names[j] not in priors.normal
-        ]
-        is_shrunk[shrunk] = True
-        governed += [np.array(shrunk)] * bool(shrunk) + [np.array([j]) for j in shrunk]
-        gamma_priors += [(priors.global_shape, priors.global_rate)] * bool(shrunk)
-        gamma_priors += [(priors.local_shape, priors.local_rate)] * len(shrunk)
+    shrinkage = _shrinkage(names, gammas, alphas, curves, priors)
+    is_shrunk = np.isin(places, [j for own in shrinkage for j in own.governed])
     var[is_shrunk], sd[is_shrunk] = 1, np.nan if priors.autoscale else 1
+    precisions = [_Precision(c[2:], priors.tve_shape, priors.tve_rate) for c in curves] + shrinkage
+    governed = [block[2:] for block in baselines] + [own.governed for own in precisions]
 
-    columns = (_typical_columns(data, betas) @ rotation)[:, ~is_rough]
-    _require_distinct(columns, names[~is_rough])
-    basis = np.eye(size)
-    is_free = np.isnan(sd) & ~is_shrunk
-    basis[np.ix_(~is_rough, ~is_rough)] = orthonormal_basis(columns, is_free[~is_rough])
+    columns = _typical_columns(data, betas) @ rotation
+    basis = _standardising_basis(columns, names, is_rough, np.isnan(sd) & ~is_shrunk)
     for curve in curves if priors.autoscale else []:
         # A curve's roughness is measured in the unit of its level: per SD of the term.
         basis[curve[2:], curve[2:]] = basis[curve[0], curve[0]] / np.sqrt(len(curve))
 
-    events = data.event.sum() + (0 if data.window is None else data.window.sum())
-    centre = np.zeros(size)
-    centre[spline] = np.concatenate(hazard.levels) * np.log(
-        events / (data.weights * np.exp(data.offset)).sum()
-    )
-    shapes, rates = np.reshape(gamma_priors, (-1, 2)).T
+    centre = np.zeros(len(names))
+    centre[spline] = np.concatenate(hazard.levels) * _log_crude_rate(data)
+    governs = np.reshape([np.isin(places, block) for block in governed], (-1, len(names)))
     return Survival(
         hazard=data,
         coefficients=normal_coefficients(centre, rotation @ basis, mean, sd, var),
-        governs=1.0
-        * np.reshape([np.isin(np.arange(size), block) for block in governed], (-1, size)).T,
+        governs=1.0 * governs.T,
         splines=len(baselines),
         baseline_shape=priors.baseline_shape,
         baseline_hyper_shape=priors.baseline_hyper_shape,
         baseline_hyper_rate=priors.baseline_hyper_rate,
         baseline_max=priors.baseline_max,
-        shapes=shapes,
-        rates=rates,
+        shapes=np.array([own.shape for own in precisions], float),
+        rates=np.array([own.rate for own in precisions], float),
     )
+
+
+def _shrinkage(
+    names: Array, gammas: Array, alphas: Array, curves: Sequence[Array], priors: Priors
+) -> list[_Precision]:
+    """For each of γ and α that is shrunk, a global precision and then one for each coefficient."""
+    in_curves, found = {j for curve in curves for j in curve}, []
+    for block, is_wanted in ((gammas, priors.shrink_gammas), (alphas, priors.shrink_alphas)):
+        shrunk = [j for j in block if j not in in_curves and names[j] not in priors.normal]
+        if is_wanted and shrunk:
+            found.append(_Precision(shrunk, priors.global_shape, priors.global_rate))
+            found += [_Precision([j], priors.local_shape, priors.local_rate) for j in shrunk]
+    return found
+
+
+def _standardising_basis(columns: Array, names: Array, is_rough: Array, is_free: Array) -> Array:
+    """It leaves the splines' rough modes alone, as their penalty sets their scale."""
+    _require_distinct(columns[:, ~is_rough], names[~is_rough])
+    basis = np.eye(len(names))
+    basis[np.ix_(~is_rough, ~is_rough)] = orthonormal_basis(
+        columns[:, ~is_rough], is_free[~is_rough]
+    )
+    return basis
+
+
+def _log_crude_rate(data: Hazard) -> float:
+    events = data.event.sum() + (0 if data.window is None else data.window.sum())
+    return np.log(events / (data.weights * np.exp(data.offset)).sum())
 
 
 def _spline_modes(size: int) -> tuple[Array, Array]:
