@@ -18,7 +18,7 @@ from comparing import assert_same_posterior, estimates_from_numpyro, reported
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from jax.test_util import check_grads
-from numpyro.infer import MCMC, NUTS, init_to_value
+from numpyro.infer import MCMC, NUTS
 from numpyro.infer.util import potential_energy
 
 import pyjm
@@ -73,32 +73,18 @@ def test_the_whitened_density_is_the_models_times_the_jacobian():
 
 
 def run_nuts(fit, draws):
-    start = {"hazard": fit._model.start["hazard"], "beta": fit._model.start["beta"]}
-    kernel = NUTS(
-        fit.numpyro_model, init_strategy=init_to_value(values=start), target_accept_prob=0.9
-    )
+    """As a user would, with NumPyro's defaults."""
+    sizes = {"num_warmup": 700, "num_samples": draws, "num_chains": 2}
     with jax.enable_x64(True):
-        nuts = MCMC(
-            kernel,
-            num_warmup=700,
-            num_samples=draws,
-            num_chains=2,
-            chain_method="sequential",
-            progress_bar=False,
-        )
+        nuts = MCMC(NUTS(fit.numpyro_model), **sizes, chain_method="sequential", progress_bar=False)
         nuts.run(jax.random.key(1))
         return jax.tree.map(np.asarray, nuts.get_samples(group_by_chain=True))
 
 
 @pytest.mark.slow
 def test_plain_nuts_agrees_on_the_two_marker_model(fit2):
-    # NUTS cannot follow the smoothing parameter down its funnel, so the prior is made to hold it.
-    fit = fit2.update(
-        priors={"baseline_shape": 100, "baseline_hyper_shape": 100, "baseline_hyper_rate": 100},
-        draws=2500,
-    )
-    ours = reported(fit)
-    assert_same_posterior(ours, estimates_from_numpyro(run_nuts(fit, 4000), ours))
+    ours = reported(fit2.extend(1000))
+    assert_same_posterior(ours, estimates_from_numpyro(run_nuts(fit2, 3000), ours))
 
 
 @settings(derandomize=True, deadline=None, max_examples=30)

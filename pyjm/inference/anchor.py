@@ -115,7 +115,7 @@ def _averaged(target: Target, shared: Array, noise: Array) -> Point:
 
 
 def _shared_mode(target: Target, noise: Array) -> tuple[Array, float]:
-    """Quasi-Newton steps from the frame's origin; also the density there.
+    """Quasi-Newton steps from the frame's origin; also the density at that origin.
 
     SciPy's line searches give up at an overflow, which the first step often meets.
     """

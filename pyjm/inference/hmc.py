@@ -66,9 +66,8 @@ class _Flight(NamedTuple):
         return float(np.exp(-max(self.error, 0)))
 
     def is_rough(self, either_way: bool = True) -> bool:
-        return (
-            abs(self.error) if either_way else self.error
-        ) > _ROUGH and not self.end.is_outside_domain
+        size = abs(self.error) if either_way else self.error
+        return size > _ROUGH and not self.end.is_outside_domain
 
 
 def _energy(point: Point, momentum: Array) -> float:
