@@ -128,6 +128,12 @@ def test_several_families_in_one_fit(tmp_path):
     for line in ["independent=[('y2', 'y0')]", "0 < 0.5 < 2 < 5", "log(df) ~ N(2, 3^2)"]:
         assert line in str(fit.summary())
 
+    sigma = fit.draws("sigmas")["y0: sigma"].mean()
+    np.testing.assert_allclose(fit.residuals(0, standardised=True), fit.residuals(0) / sigma)
+    completed = fit.fitted(3) + fit.residuals(3)
+    assert (completed[visits.y3_code == 1] < 0.2 - 1e-6).all()
+    assert (completed[visits.y3_code == 2] > 2 + 1e-6).all()
+
 
 class TestModels:
     """Without sampling."""

@@ -84,7 +84,7 @@ def run_nuts(fit, draws):
 @pytest.mark.slow
 def test_plain_nuts_agrees_on_the_two_marker_model(fit2):
     ours = reported(fit2.extend(1000))
-    assert_same_posterior(ours, estimates_from_numpyro(run_nuts(fit2, 3000), ours))
+    assert_same_posterior(ours, estimates_from_numpyro(run_nuts(fit2, 5000), ours))
 
 
 @settings(derandomize=True, deadline=None, max_examples=30)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ class Table:
     original: pd.DataFrame  # all of it, as it was given
     title: str  # how messages refer to it
     id_column: str | None = None
+    _codes: dict[str, Array] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @classmethod
     def of(cls, data: Any, title: str, id_column: str | None = None) -> "Table":
@@ -35,7 +36,8 @@ class Table:
             )
         data = data.copy()
         frame = data.reset_index(drop=True).rename(columns=lambda name: str(name).strip())
-        frame = frame[frame.notna().any(axis=1)]
+        if not (has_values := frame.notna().to_numpy().any(axis=1)).all():
+            frame = frame[has_values]
         if frame.empty:
             raise InputError(f"There are no rows in {title}.")
         return cls(frame, data, title, id_column)
@@ -44,7 +46,11 @@ class Table:
         return len(self.frame)
 
     def take(self, rows: Array) -> "Table":
-        return replace(self, frame=self.frame.iloc[rows])
+        if np.asarray(rows).dtype == bool and np.all(rows):
+            return self
+        taken = replace(self, frame=self.frame.iloc[rows])
+        taken._codes.update({name: codes[rows] for name, codes in self._codes.items()})
+        return taken
 
     def column(self, name: str) -> pd.Series:
         with self.blamed():
@@ -57,12 +63,17 @@ class Table:
                         "with the right sep= and skiprows=?"
                     )
                 raise unknown("column", name, self.frame.columns)
-            if not isinstance(self.frame[name], pd.Series):
+            if not isinstance(column := self.frame[name], pd.Series):
                 raise InputError(f"Two columns are called {name!r}. Rename or remove one.")
-        return self.frame[name]
+        return column
 
     def codes(self, name: str) -> Array:
         """Integers that sort as a column's values do, with -1 where it is missing or blank."""
+        if name not in self._codes:
+            self._codes[name] = self._coded(name)
+        return self._codes[name]
+
+    def _coded(self, name: str) -> Array:
         column = self.column(name).infer_objects()
         if pd.api.types.is_numeric_dtype(column):
             return pd.factorize(column.to_numpy(float, na_value=np.nan), sort=True)[0]
@@ -105,7 +116,7 @@ class Table:
         return np.lexsort(keys if first is None else [*keys, first])
 
     def where(self, is_bad: Array) -> str:
-        """``3 rows of the event table (id 4, 9; at positions 3, 8, 11)``."""
+        """``3 rows of the event table (id 4, 9; iloc 3, 8, 11)``."""
         bad = self.frame[np.asarray(is_bad)].sort_index()
         bad = bad[~bad.index.duplicated()]  # a row may be there once for each cause
         # An event table on its own has no known id column, but it is nearly always this one.

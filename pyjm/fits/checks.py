@@ -44,7 +44,7 @@ def effect_moments(fit: "SampledFit", data: Data) -> Array:
 
 
 def fitted_values(fit: "SampledFit", outcome: str | int, kind: str) -> pd.DataFrame:
-    """The columns observed, fitted and sd, with the user's index and in the user's order."""
+    """The columns residual, fitted and scale, with the user's index and in the user's order."""
     if not isinstance(kind, str) or kind not in ("subject", "population"):
         raise unknown("type", kind, ("subject", "population"))
     k, forecaster = fit._place(outcome), fit._forecaster
@@ -56,9 +56,9 @@ def fitted_values(fit: "SampledFit", outcome: str | int, kind: str) -> pd.DataFr
         eta += (data.predictor.Z * b[:, data.subject]).sum(axis=0)
     phi, family = [values.mean() for values in theta.phis[k]], data.family
     columns = {
-        "observed": family.observed(data.y, data.extra),
+        "residual": family.residual(data.y, data.extra, eta, phi),
         "fitted": family.mean(eta, phi),
-        "sd": np.sqrt(family.variance(data.extra, eta, phi)),
+        "scale": family.residual_scale(data.extra, eta, phi),
     }
     values = pd.DataFrame(columns, table.frame.index[visits.outcome.is_used]).sort_index()
     return values.set_axis(table.original.index[values.index])
@@ -69,8 +69,7 @@ def residuals(fit: "SampledFit", outcome: str | int, kind: str, standardised: bo
     if standardised and kind == "population":
         raise InputError('Only residuals of type="subject" can be standardised.')
     values = fitted_values(fit, outcome, kind)
-    differences = values["observed"] - values["fitted"]
-    return (differences / values["sd"] if standardised else differences).rename("residual")
+    return (values["residual"] / (values["scale"] if standardised else 1)).rename("residual")
 
 
 def martingale_residuals(fit: "SampledFit") -> pd.Series:

@@ -86,7 +86,7 @@ class SampledFit:
     def residuals(
         self, outcome: str | int = 0, *, type: str = "subject", standardised: bool = False
     ) -> pd.Series:
-        """Each measurement less its fitted value; over its SD if ``standardised``."""
+        """Each measurement less its fitted value; over its SD (a t's σ) if ``standardised``."""
         return checks.residuals(self, outcome, type, standardised)
 
     @checks_keywords
