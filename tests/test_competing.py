@@ -200,7 +200,7 @@ class TestWithoutSampling:
         )
         np.testing.assert_allclose(total, 1, atol=1e-12)
 
-    @pytest.mark.parametrize("labels", [["relapse", "dead"]])
+    @pytest.mark.parametrize("labels", [["relapse", "dead"], [2, 1]])
     def test_both_layouts_predict_alike(self, cohort, labels):
         visits, rows, wide = cohort
         new = visits[(visits.id < 6) & (visits.time < 2)]
@@ -235,6 +235,17 @@ class TestWithoutSampling:
             np.testing.assert_allclose(found, expected, rtol=1e-6)
         with pytest.raises(InputError, match="relapse, dead"):
             pyjm.auc_jm(fit, visits, 1, 4, event_data=wide)
+
+
+def test_both_layouts_score_alike_in_a_cox_model(pbc2_id):
+    long = pyjm.crisk_setup(pbc2_id, "status", "alive")
+    fits = pyjm.cox_fit("Surv(years, status) ~ age + drug", pbc2_id), pyjm.cox_fit(LONG, long)
+    for score in (pyjm.auc_jm, pyjm.prederr_jm):
+        first, second = (
+            score(fit, table, 2, 8, cause="dead").estimate
+            for fit, table in zip(fits, (pbc2_id, long), strict=True)
+        )
+        assert first == pytest.approx(second, rel=1e-6)
 
 
 @pytest.fixture(scope="module")

@@ -18,7 +18,7 @@ from pyjm.design.responses import read_response
 from pyjm.design.subjects import match_subjects
 from pyjm.design.surv import Times
 from pyjm.design.tables import Table
-from pyjm.design.transitions import EVENT_FREE, SAME_TIME, Process, clock_origins
+from pyjm.design.transitions import SAME_TIME, Process, clock_origins
 from pyjm.errors import DataWarning, InputError, count, listing, warn
 from pyjm.formula import columns_in
 from pyjm.model.linear import Array
@@ -190,11 +190,7 @@ def outlook(hazard: HazardModel, new: NewSubjects, last: Array, horizon: Array) 
     past = _given_past(hazard, new, last) if new.events else _assumed_past(hazard, new, last)
     subject, transition, row, start, stop, event = _continued(process, past, last, horizon)
 
-    table = past.table.take(row)
-    if process.transitions[0].columns:
-        marks = pd.DataFrame([t.columns for t in process.transitions]).iloc[transition]
-        frame = table.frame.assign(**{name: marks[name].to_numpy() for name in marks})
-        table = replace(table, frame=frame)
+    table = process.marked(past.table.take(row), transition)
     cause = np.array([t.cause for t in process.transitions])[transition]
     events = hazard.event.rows(table, Times(start, stop, np.where(event, stop, np.inf)), cause)
     cohort = Cohort(new.ids, new.time_var, new.visits, events, subject, transition, process)
@@ -204,7 +200,7 @@ def outlook(hazard: HazardModel, new: NewSubjects, last: Array, horizon: Array) 
 
 
 def _check_predictable(process: Process) -> None:
-    if process.has_history and not process.recurrent and EVENT_FREE in process.states:
+    if process.has_history and not process.recurrent and not process.has_states:
         raise InputError(
             "To predict from a multi-state model, pyjm must know the states. Refit with the "
             "columns 'from' and 'to' in the event table, as multi_state_rows() makes them."

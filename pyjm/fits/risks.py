@@ -19,7 +19,7 @@ from pyjm.design.newdata import NewSubjects, is_after, read_new
 from pyjm.design.subjects import match_subjects, places_among
 from pyjm.design.surv import Times
 from pyjm.design.tables import Table
-from pyjm.design.transitions import SAME_TIME
+from pyjm.design.transitions import SAME_TIME, Process, learn_process, with_columns
 from pyjm.errors import InputError, count, unknown
 from pyjm.fits.arguments import hazard_of, read_times
 from pyjm.fits.event import CoxFit
@@ -232,8 +232,9 @@ def _place_of_cause(names: list[str], cause: Any) -> int:
 def _of_cox(fit: CoxFit, newdata: Any, question: Question, is_wanted: Chooser) -> Answers:
     """The covariates are those that were known at the landmark."""
     events = fit._events
-    ids, rows, known = _read_for_cox(events, newdata, question)
-    wanted = _place_of_cause(list(events.causes) or ["event"], question.cause)
+    process = _cox_process(events, question.id_var)
+    ids, rows, known = _read_for_cox(events, process, newdata, question)
+    wanted = _place_of_cause([t.name for t in process.transitions], question.cause)
     is_chosen, time, kind = _outcomes(rows, wanted, question, ids)
     is_chosen &= is_wanted(ids)
     chosen, name = np.flatnonzero(is_chosen), partial(name_subjects, ids)
@@ -244,15 +245,31 @@ def _of_cox(fit: CoxFit, newdata: Any, question: Question, is_wanted: Chooser) -
     history = History.of(known.table, known.subject, known.since, known.columns, clock, name)
     history.require(chosen, "The risk", name)
     _refuse_hindsight(known, is_chosen, question.t_start, ids)
-    kinds = max(len(events.causes), 1)
+    kinds = len(process.transitions)
+    transition = np.tile(np.arange(kinds), len(chosen))
     frame = history.at(chosen.repeat(kinds), question.t_start * (1 + SAME_TIME))
-    at_start = replace(known.table, frame=frame, id_column=None)
-    new = events.rows(at_start, rows.times[:0], np.tile(np.arange(kinds), len(chosen)))
+    at_start = process.marked(replace(known.table, frame=frame, id_column=None), transition)
+    cause = np.array([t.cause for t in process.transitions])[transition]
+    new = events.rows(at_start, rows.times[:0], cause)
     return Answers(time[chosen], kind[chosen], _cox_risks(fit, new, kinds, question)[:, wanted])
 
 
+def _cox_process(events: Events, id_var: str | None) -> Process:
+    """The causes of a factor status, or those that strata tell apart in a row per cause."""
+    name, subject = id_var or events.formula.cluster or "id", np.arange(len(events.table))
+    if name in events.table.frame and not events.causes:
+        subject = events.table.codes(name)
+    process = with_columns(learn_process(events, subject, None), events, subject, events.covariates)
+    if process.transitions[0].columns and (process.has_history or process.tied_columns):
+        raise InputError(
+            "A Cox model with several kinds of event can be scored only if they are competing "
+            "risks, with the same covariates in each cause's row."
+        )
+    return process
+
+
 def _read_for_cox(
-    events: Events, newdata: Any, question: Question
+    events: Events, process: Process, newdata: Any, question: Question
 ) -> tuple[pd.Index, _Rows, _Covariates]:
     """The outcomes' table gives the covariates too, unless time_var points to the visits."""
     tables = [Table.of(newdata, "newdata")]
@@ -266,7 +283,10 @@ def _read_for_cox(
     else:
         tables = [replace(table, id_column=name or "id") for table in tables]
         ids, subjects = match_subjects(tables)
-    _, times, cause = rows_by_cause(events.surv, tables[-1], events.causes)
+    table, times, cause = rows_by_cause(events.surv, tables[-1], events.causes)
+    transition = process.of_rows(replace(events, table=table, cause=cause))
+    if (transition < 0).any():
+        raise InputError(f"The model has no cause for {table.where(transition < 0)}.")
     kinds = max(len(events.causes), 1)
     since = times.entry[::kinds]
     if question.time_var is not None and is_by_visit:
@@ -275,8 +295,9 @@ def _read_for_cox(
             raise InputError(
                 f"time_var must be a column of numbers, but {question.time_var!r} is not."
             )
-    rows = _Rows(subjects[-1].repeat(kinds), times, cause, events.surv.is_start_stop)
-    return ids, rows, _Covariates(tables[0], subjects[0], since, events.covariates)
+    rows = _Rows(subjects[-1].repeat(kinds), times, transition, events.surv.is_start_stop)
+    columns = [name for name in events.covariates if name not in process.transitions[0].columns]
+    return ids, rows, _Covariates(tables[0], subjects[0], since, columns)
 
 
 def _cox_risks(fit: CoxFit, new: Events, kinds: int, question: Question) -> Array:
