@@ -18,11 +18,13 @@ from pyjm.fits.sampled import SampledFit
 from pyjm.fits.summaries import call_lines, summarise
 from pyjm.inference.sampler import Settings
 from pyjm.inference.target import find_device
+from pyjm.model.linear import one_blas_thread
 from pyjm.model.priors import Priors
 from pyjm.model.standardise import build_model
 
 
 @checks_keywords
+@one_blas_thread()
 def mvglmer(
     formulas: str | Sequence[str],
     data: Any,

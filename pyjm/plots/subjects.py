@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -58,7 +58,8 @@ def _outlook(
     for j, (name, curve) in enumerate(curves):
         band(ahead, curve, "mean", str(name), colour(j + 1))
     if curves.ngroups > 1 and with_legend:
-        ahead.legend(list(ahead.lines), list(map(str, curves.groups)), loc="upper right")
+        above: dict[str, Any] = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "ncols": 3}
+        ahead.legend(list(ahead.lines), [str(name) for name, _ in curves], **above)
     ahead.axvline(last, color="grey", linewidth=0.8, linestyle="--")
     ahead.yaxis.tick_right()
     ahead.yaxis.set_label_position("right")
