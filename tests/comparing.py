@@ -26,7 +26,6 @@ def assert_same_model(first, second, rtol=1e-8):
 def assert_same_posterior(first, second):
     """Two tables of estimates agree within four Monte Carlo errors, in mean and in SD."""
     errors = np.hypot(first.StErr, second.StErr)
-    print(first.PostMean.sub(second.PostMean).div(errors).abs().max(), second.ESS_bulk.min())
     assert min(first.ESS_bulk.min(), second.ESS_bulk.min()) > 400
     assert ((first.PostMean - second.PostMean).abs() / errors).max() < 4
     # The SD of a normal sample has relative error 1 / sqrt(2 ESS).

@@ -59,6 +59,8 @@ class Modifier:
 
     def at(self, table: Table, rows: Array, times: Array) -> Array:
         """(a, M, R) for (M, R) times; the first axis of M has length one if time plays no part."""
+        if not self.design.terms.variables:
+            return np.ones((1, 1, len(rows)))
         times = times if self.clocks else times[:1]
         frame = _timed(
             self.design.terms, table, np.tile(rows, len(times)), self.clocks, times.ravel()

@@ -57,7 +57,7 @@ def _find(data: pd.DataFrame, name: str) -> pd.Series:
         raise InputError(
             f"The table has {len(positions)} columns called {name!r}. Rename or drop all but one."
         )
-    return data.iloc[:, positions[0]]
+    return data[data.columns[positions[0]]]
 
 
 def _read_objects(column: pd.Series, name: str, trust_text: bool) -> Value:
