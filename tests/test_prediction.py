@@ -314,8 +314,10 @@ def test_the_pictures(fit2):
     panels = prediction.plot("visits", "4", return_values=True)
     assert panels.last_time.unique().tolist() == EARLY.year[EARLY.id == 4].tolist()
     assert len(prediction.plot(id=4).axes) == 3
+    assert len(prediction.plot(id=[2, 4]).axes) == 6
+    assert len(prediction.plot().axes) == 3 * EARLY.id.nunique()
     plt.close("all")
-    for arguments in [{}, {"id": 3}, {"id": [2, 4]}, {"which": "trace", "id": 2}]:
+    for arguments in [{"which": "visits"}, {"id": 3}, {"id": []}, {"which": "trace", "id": 2}]:
         with pytest.raises(InputError):
             prediction.plot(**arguments)
 

@@ -84,6 +84,13 @@ beside(fit2.summary().survival, [-0.0985, 0.0422, 1.2678, 0.0562], [0.1536, 0.00
 fit2.plot("forest")
 
 # %% [markdown]
+# The fit can now [predict](prediction.md) for a patient, from their visits so far.
+
+# %%
+patient = pbc2[(pbc2.id == 2) & (pbc2.year < 7)]
+pyjm.survfit_jm(fit2, patient, times=[8, 10, 12, 14]).plot()
+
+# %% [markdown]
 # ## Slopes and areas
 #
 # The hazard can also depend on how fast a marker is changing, or on its accumulated history. pyjm

@@ -16,7 +16,7 @@ from pyjm.design.hazard import HazardModel
 from pyjm.design.newdata import NewSubjects, entry_times, is_after, read_new
 from pyjm.design.subjects import places_among
 from pyjm.design.transitions import EVENT_FREE
-from pyjm.errors import InputError, unknown
+from pyjm.errors import InputError, count, unknown
 from pyjm.fits.arguments import hazard_of, landmarks, read_time, read_times, time_variable
 from pyjm.fits.keywords import checks_keywords
 from pyjm.model.linear import Array
@@ -25,9 +25,9 @@ from pyjm.plots import subjects as plots
 if TYPE_CHECKING:
     from pyjm.fits.sampled import SampledFit
 
+_PANELS = 6
 _CURVE_POINTS = 60
 _SHOWN_ROWS = 40
-_SHOWN_VISITS = 6
 
 
 @checks_keywords
@@ -109,24 +109,27 @@ class SurvivalPrediction(Report):
 
     @checks_keywords
     def plot(self, which: str = "history", id: Any = None, *, return_values: bool = False) -> Any:
-        """One subject's markers to the left of the landmark, and their outlook to its right.
+        """A subject's markers to the left of the landmark, and their outlook to its right.
 
-        ``which="visits"`` gives a panel for each visit, with what was known by then. ``id`` can be
-        left out if there is only one subject.
+        ``id`` is one subject or a list of them, and by default the first six. ``which="visits"``
+        gives one subject a panel for each visit, with what was known by then.
         """
         if not isinstance(which, str) or which not in ("history", "visits"):
             raise unknown("plot", which, ("history", "visits"))
         ids = self._new.ids
-        if id is None and len(ids) > 1:
-            raise InputError(f"There are {len(ids)} subjects. Choose one with id=.")
-        (place,) = [0] if id is None else places_among(ids, [id])
-        new, last = self._new.only(np.arange(len(ids)) == place), self.last_time.iloc[place]
-        stops = _visit_landmarks(self._fit, new, last) if which == "visits" else []
-        horizon = max(self.table["time"].max(), last)
-        panels = [_panel(self._fit, new, stop, horizon, self._options) for stop in stops or [last]]
+        places = range(min(len(ids), _PANELS)) if id is None else places_among(ids, np.ravel(id))
+        if len(places) > (most := 1 if which == "visits" else 2 * _PANELS):
+            raise InputError(f"The plot {which!r} has room for {count(most, 'subject')}. Give id=.")
+        panels = []
+        for place in places:
+            new, last = self._new.only(np.arange(len(ids)) == place), self.last_time.iloc[place]
+            stops = _visit_landmarks(self._fit, new, last) if which == "visits" else []
+            horizon = max(self.table["time"].max(), last)
+            for stop in stops or [last]:
+                panel = _panel(self._fit, new, stop, horizon, self._options)
+                panels.append(panel.assign(subject=ids[place]))
         values = pd.concat(panels, ignore_index=True)
-        title = f"{ids.name} {ids[place]}"
-        return values if return_values else plots.outlooks(values, new.time_var, title)
+        return values if return_values else plots.outlooks(values, self._new.time_var, ids.name)
 
 
 @checks_keywords
@@ -229,7 +232,7 @@ def _visit_landmarks(fit: "SampledFit", new: NewSubjects, last: float) -> list[f
     """A few of one subject's visit times, from their entry to ``last``."""
     visits = np.unique(new.measurements()["time"])
     visits = visits[(visits >= entry_times(hazard_of(fit), new)) & ~is_after(visits, last)]
-    shown = np.linspace(0, len(visits) - 1, min(len(visits), _SHOWN_VISITS))
+    shown = np.linspace(0, len(visits) - 1, min(len(visits), _PANELS))
     return visits[shown.round().astype(int)].tolist()
 
 

@@ -13,20 +13,20 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure, SubFigure
 
 
-def outlooks(values: pd.DataFrame, time_label: str, title: str) -> Figure:
-    """A panel for each last_time. The parts of ``values`` are measured, marker and outlook."""
-    stops, markers = values.groupby("last_time"), values[values["part"] != "outlook"]
+def outlooks(values: pd.DataFrame, time_label: str, id_label: str) -> Figure:
+    """A panel for each subject and last_time. The parts are measured, marker and outlook."""
+    stops = values.groupby(["subject", "last_time"], sort=False)
+    markers = values[values["part"] != "outlook"]
     names = list(markers.loc[markers["part"] == "marker", "name"].unique())
     columns = min(stops.ngroups, 3)
     rows, height = -(-stops.ngroups // columns), 1.3 + 1.2 * max(len(names), 2)
-    with figure_of(
-        (6.8, height) if columns == 1 else (4.6 * columns, 0.85 * height * rows)
-    ) as figure:
-        figure.suptitle(title)
+    size = (6.8, height) if columns == 1 else (4.6 * columns, 0.85 * height * rows)
+    with figure_of(size) as figure:
         cells = figure.subfigures(rows, columns, squeeze=False).ravel()
         span = values["time"].min(), values["time"].max()
-        for j, (cell, (last, panel)) in enumerate(zip(cells, stops, strict=False)):
+        for j, (cell, ((subject, last), panel)) in enumerate(zip(cells, stops, strict=False)):
             _outlook(cell, panel, last, span, markers, names, with_legend=j == 0)
+            cell.suptitle(f"{id_label} {subject}", fontsize="medium")
             cell.supxlabel(time_label, fontsize="medium")
     return figure
 
