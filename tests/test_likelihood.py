@@ -34,14 +34,15 @@ def joint(mixed, event, **options):
     return pyjm.mv_joint_model_bayes(mixed, event, "year", **{"quadrature_nodes": 180} | options)
 
 
-def at_random_values(fit):
+def at_random_values(fit, **given):
     """Run the NumPyro model at arbitrary values, and read off the parameters in user units."""
     rng = np.random.default_rng(0)
     model = fit._model
     values = {name: rng.normal(0, 0.15, value.shape) for name, value in model.start.items()}
     values |= {n: np.exp(values[n]) for n in ("sd", "error_precision", "smoothing") if n in values}
+    values |= given
     with jax.enable_x64(True):
-        trace = handlers.trace(handlers.substitute(fit.numpyro_model, values)).get_trace()
+        trace = handlers.trace(handlers.substitute(fit._model.__call__, values)).get_trace()
         sites = {name: np.asarray(site["value"]) for name, site in trace.items()}
         sites |= {
             n: np.asarray(s["fn"].log_factor) for n, s in trace.items() if s.get("is_observed")
@@ -186,12 +187,12 @@ def test_transformed_terms_with_an_interaction(visits, events, name):
 
 
 def test_the_log_of_a_negative_term_has_no_density(visits, events):
-    mixed, cox = (
-        pyjm.mvglmer("I(albumin + 5 - year) ~ year + (year | id)", visits),
-        pyjm.cox_fit(COX, events),
-    )
-    p = at_random_values(joint(mixed, cox, trans_funs={"I(albumin + 5 - year)": "log"}))
-    assert p.domain == -np.inf
+    mixed, cox = pyjm.mvglmer("albumin ~ year + (year | id)", visits), pyjm.cox_fit(COX, events)
+    fit = joint(mixed, cox, trans_funs={"albumin": "log"})
+    effects = np.zeros((2, 14))
+    assert at_random_values(fit, b=effects).domain == 0
+    effects[0, 3] = -20  # one subject's albumin, far below zero
+    assert at_random_values(fit, b=effects).domain == -np.inf
 
 
 def test_a_time_varying_effect(visits, events):

@@ -49,7 +49,7 @@ def random_sites(fit, seed):
     values = {name: rng.normal(0, 0.3, value.shape) for name, value in fit._model.start.items()}
     positive = ("sd", "error_precision", "smoothing", "precisions")
     values |= {name: np.exp(values[name]) for name in positive if name in values}
-    trace = handlers.trace(handlers.substitute(fit.numpyro_model, values)).get_trace()
+    trace = handlers.trace(handlers.substitute(fit._model.__call__, values)).get_trace()
     samples = {name: site for name, site in trace.items() if site["type"] == "sample"}
     return (
         {name: np.asarray(site["value"]) for name, site in trace.items()},
@@ -73,7 +73,7 @@ def test_priors_as_written(mixed1, cox):
     gaps = []
     for seed in range(3):
         p, log_densities = random_sites(fit, seed)
-        sd, tau, (overall, *local) = np.sqrt(p["D"][[0, 2]]), p["smoothing"][0], p["precisions"]
+        sd, tau, (overall, *local) = np.sqrt(p["D"][[0, 2]]), p["tau_bs_gammas"][0], p["precisions"]
         r = p["D"][1] / sd.prod()
         terms = [
             stats.norm.logpdf(p["betas"], [0, 0.1], [3, 0.5]),
@@ -103,7 +103,7 @@ def test_the_prior_of_a_time_varying_effect(mixed1):
     gaps = []
     for seed in range(3):
         p, log_densities = random_sites(fit, seed)
-        (smoothing,), (tau,) = p["precisions"], p["smoothing"]
+        (smoothing,), (tau,) = p["precisions"], p["tau_bs_gammas"]
         expected = log_spline_prior(p["alphas"], smoothing) + log_spline_prior(p["bs_gammas"], tau)
         expected += stats.gamma.logpdf(smoothing, 1, scale=200)
         gaps.append(log_densities["hazard"] + log_densities["precisions"] - expected)

@@ -67,9 +67,26 @@ def test_the_whitened_density_is_the_models_times_the_jacobian():
             n: point.values[span].reshape(layout.shapes[n]) for n, span in layout.spans.items()
         }
         with jax.enable_x64(True):
-            plain = -float(potential_energy(fit.numpyro_model, (), {}, values))
+            plain = -float(potential_energy(fit._model.__call__, (), {}, values))
         gaps.append(point.log_density - plain - np.linalg.slogdet(jacobian)[1])
     assert np.ptp(gaps) < 1e-6
+
+
+def test_the_model_for_other_kernels_has_the_same_density(fit1):
+    """Up to the Jacobian of measuring the spline's rough modes in their prior SDs."""
+    model, rng, gaps = fit1._model, np.random.default_rng(0), []
+    is_rough, precision = model.survival.governs[:, 0] > 0, model.survival.coefficients.precision
+    for _ in range(3):
+        values = {name: rng.normal(0, 0.2, value.shape) for name, value in model.start.items()}
+        scale = np.where(is_rough, (precision * 1000 * np.exp(values["smoothing"])) ** -0.5, 1)
+        free = values.pop("hazard")
+        with jax.enable_x64(True):
+            own = potential_energy(model.__call__, (), {}, values | {"hazard": free * scale})
+            public = potential_energy(
+                fit1.numpyro_model, (), {}, values | {"hazard_decentered": free}
+            )
+            gaps.append(float(own - public) - np.log(scale).sum())
+    np.testing.assert_allclose(gaps, 0, atol=1e-7)
 
 
 def run_nuts(fit, draws):
@@ -84,7 +101,7 @@ def run_nuts(fit, draws):
 @pytest.mark.slow
 def test_plain_nuts_agrees_on_the_two_marker_model(fit2):
     ours = reported(fit2.extend(1000))
-    assert_same_posterior(ours, estimates_from_numpyro(run_nuts(fit2, 5000), ours))
+    assert_same_posterior(ours, estimates_from_numpyro(run_nuts(fit2, 6500), ours))
 
 
 @settings(derandomize=True, deadline=None, max_examples=30)

@@ -138,8 +138,7 @@ class SampledFit:
 
         Its deterministic sites are the blocks of ``draws``. Run it in double precision.
         """
-        model = self._model
-        return lambda: model()
+        return self._model.for_any_kernel()
 
     def to_arviz(self) -> Any:
         """The draws and the sampler's statistics for ArviZ, which must be installed."""

@@ -4,6 +4,7 @@ The sampled sites are on a standardised scale (see ``standardise``). The determi
 what a fit reports, in the user's units.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import jax
@@ -12,6 +13,8 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from numpyro.distributions import constraints
+from numpyro.handlers import reparam
+from numpyro.infer.reparam import LocScaleReparam
 
 from pyjm.model.covariance import Pairs, RandomEffects, correlation_root
 from pyjm.model.hazard import Hazard
@@ -20,6 +23,7 @@ from pyjm.model.markers import CrossProducts, Frailty, Measurements, dispersions
 
 # The deterministic sites that a summary shows and that the convergence rule judges.
 REPORTED = ("gammas", "alphas", "betas", "sigmas", "shapes", "D")
+TYPICAL_SMOOTHING = 1000.0  # the unit of τ, so that any kernel starts from a tame baseline hazard
 
 
 @jax.tree_util.register_dataclass
@@ -128,7 +132,7 @@ class Survival:
     def sample_hyperparameters(self) -> Array:
         # Each stratum's τ | δ ~ gamma(a, δ) and δ ~ gamma(c, d), with δ integrated out.
         a, c, d = self.baseline_shape, self.baseline_hyper_shape, self.baseline_hyper_rate
-        tau = _flat("smoothing", constraints.positive, self.splines)
+        tau = TYPICAL_SMOOTHING * _flat("smoothing", constraints.positive, self.splines)
         compound = (a - 1) * jnp.log(tau) - (a + c) * jnp.log(tau + d)
         # Past baseline_max every τ gives the same straight line, and the data cannot end the tail.
         numpyro.factor("smoothing_prior", (compound - jnp.log1p(tau / self.baseline_max)).sum())
@@ -176,6 +180,14 @@ class Model:
             etas = hazard.term_values(betas, b)
             numpyro.factor("event", hazard.log_densities(coefficients, etas, longitudinal.n))
             numpyro.factor("domain", jnp.where(hazard.is_defined(etas), 0.0, survival.undefined))
+
+    def for_any_kernel(self) -> Callable[[], None]:
+        """The same posterior without the spline's funnel, which pyjm's sampler removes itself."""
+        if self.survival is None or not self.survival.splines:
+            return lambda: self()
+        is_rough = self.survival.governs[:, : self.survival.splines].any(axis=1)
+        decentred = {"hazard": LocScaleReparam(centered=1.0 - is_rough)}
+        return lambda: reparam(self.__call__, decentred)()
 
     def without_domain(self) -> "Model":
         """The model with a finite density where a term is undefined, for a search to cross."""

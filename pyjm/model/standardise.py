@@ -14,7 +14,7 @@ from scipy.linalg import block_diag
 from pyjm.model.bases import normal_coefficients, orthonormal_basis
 from pyjm.model.covariance import Pairs, correlated_pairs
 from pyjm.model.hazard_priors import HazardInput, build_survival
-from pyjm.model.joint import Coefficients, Longitudinal, Model
+from pyjm.model.joint import TYPICAL_SMOOTHING, Coefficients, Longitudinal, Model
 from pyjm.model.linear import Array, LinearPredictor
 from pyjm.model.markers import CrossProducts, Frailty, Measurements
 from pyjm.model.priors import Priors
@@ -77,7 +77,7 @@ def build_model(
     )
     hazard = replace(hazard, data=replace(hazard.data, associations=terms))
     survival = build_survival(hazard, [scale.beta_start for scale in scales], priors)
-    start["smoothing"] = np.full(survival.splines, np.log(100))
+    start["smoothing"] = np.full(survival.splines, np.log(100 / TYPICAL_SMOOTHING))
     if len(survival.shapes):
         start["precisions"] = np.zeros_like(survival.shapes)
     start["hazard"] = np.zeros_like(survival.coefficients.mean)
