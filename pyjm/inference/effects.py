@@ -25,6 +25,7 @@ from pyjm.model.tiles import Packing, Parameters, Tiles
 LANES = 250  # the values of θ in one call of a compiled program
 _PER_DRAW = 4  # proposals of b for each θ
 _FOR_LIKELIHOOD = 8
+_LONG_STEP = 1.0  # in SDs: after a longer Newton step the density is expanded again
 _WIDE, _WIDE_SHARE = 2.0, 1 / 8  # some proposals are wider, to reach into heavy tails
 
 T = TypeVar("T")
@@ -271,8 +272,27 @@ def _regular(curvature: Array, precision: Array) -> Array:
 
 
 def _laplace(draws: Batch, tiles: Tiles, i: int, mode: Array) -> _Laplace:
-    """One Newton step for each θ, from the mode at their mean."""
+    """Newton steps for each θ, from the mode at their mean. Nearly always one or two will do."""
     b = np.broadcast_to(mode, (LANES, len(mode)))
+    height, length, laplace = _expanded(draws, tiles, i, b)
+    step = laplace.centre - b
+    for _ in range(20):
+        if not (length > _LONG_STEP).any():
+            break
+        new_height, new_length, new = _expanded(draws, tiles, i, b + step)
+        is_higher = new_height >= height - 1e-9
+
+        def kept(new: Array, old: Array, is_higher: Array = is_higher) -> Array:
+            return np.where(is_higher, new.T, old.T).T
+
+        b, height, length = kept(b + step, b), kept(new_height, height), kept(new_length, length)
+        laplace = _Laplace(*map(kept, new, laplace))
+        step = kept(laplace.centre - b, step / 2)
+    return laplace
+
+
+def _expanded(draws: Batch, tiles: Tiles, i: int, b: Array) -> tuple[Array, Array, _Laplace]:
+    """About b: the log density, the Newton step's length in SDs, and the approximation."""
     lanes = [
         np.broadcast_to(tile, (LANES, len(tile))) for tile in tiles.packed[tiles.of_subject(i)]
     ]
@@ -285,8 +305,9 @@ def _laplace(draws: Batch, tiles: Tiles, i: int, mode: Array) -> _Laplace:
     root = np.linalg.inv(np.linalg.cholesky(curvature)).mT
     whitened = (gradient[:, :, None] * root).sum(axis=1)
     log_volume = np.log(np.diagonal(root, axis1=1, axis2=2)).sum(axis=1) - draws.log_scale
-    log_evidence = value + np.square(whitened).sum(axis=1) / 2 + log_volume
-    return _Laplace(b + (root * whitened[:, None]).sum(axis=2), root, log_volume, log_evidence)
+    length = np.linalg.norm(whitened, axis=1)
+    centre = b + (root * whitened[:, None]).sum(axis=2)
+    return value, length, _Laplace(centre, root, log_volume, value + length**2 / 2 + log_volume)
 
 
 def _log_ratios(
