@@ -17,17 +17,34 @@ _PBC_LEVELS = {
 }
 
 
+def _read(name: str, dtypes: dict[str, pd.CategoricalDtype] | None = None) -> pd.DataFrame:
+    with files("pyjm").joinpath(f"data/{name}.csv").open("rb") as file:
+        return pd.read_csv(file, dtype=dtypes)
+
+
 def _pbc_visits() -> pd.DataFrame:
     factors = {name: pd.CategoricalDtype(levels) for name, levels in _PBC_LEVELS.items()}
-    with files("pyjm").joinpath("data/pbc2.csv").open("rb") as file:
-        return pd.read_csv(file, dtype=factors)
+    return _read("pbc2", factors)
 
 
 def _pbc_subjects() -> pd.DataFrame:
     return _pbc_visits().drop_duplicates("id", ignore_index=True)
 
 
-_DATASETS = {"pbc2": _pbc_visits, "pbc2.id": _pbc_subjects}
+def _fetal_births() -> pd.DataFrame:
+    return _read("simulated_births")
+
+
+def _fetal_scans() -> pd.DataFrame:
+    return _read("simulated_scans").merge(_fetal_births().drop(columns="macrosomia"), on="id")
+
+
+_DATASETS = {
+    "pbc2": _pbc_visits,
+    "pbc2.id": _pbc_subjects,
+    "fetal": _fetal_scans,
+    "fetal.id": _fetal_births,
+}
 
 
 def load_data(name: str) -> pd.DataFrame:
@@ -38,6 +55,9 @@ def load_data(name: str) -> pd.DataFrame:
     name
         ``"pbc2"``: 1,945 visits of 312 patients in the Mayo Clinic trial of primary biliary
         cirrhosis. ``"pbc2.id"``: each patient's first row.
+
+        ``"fetal"``: the ultrasound scans of 1,474 **simulated** pregnancies. ``"fetal.id"``:
+        their births, with the event ``macrosomia``. No row describes a real person.
     """
     if name not in _DATASETS:
         raise unknown("data set", name, _DATASETS)

@@ -32,7 +32,7 @@ class BinaryLink:
     def scale(self, delta: Array, nu: Array) -> Array:
         """The typical spread of the latent error."""
         variance = 1 / nu if self.has_tails else 1.0
-        return jnp.sqrt(variance + (delta**2 * self.skew.variance if self.skew else 0.0))
+        return (variance + (delta**2 * self.skew.variance if self.skew else 0.0)) ** 0.5
 
     def log_given(self, s: Array, m: Array, delta: Array, variance: Array) -> Array:
         """log P(S = s | m), given the variance of η. ψ is integrated out."""
