@@ -7,7 +7,7 @@ functions (``functions``). A ``design`` names the columns and has ``adapter`` bu
 
 from pyjm.formula.columns import read_column
 from pyjm.formula.design import Design, learn_design
-from pyjm.formula.evaluation import columns_in, constant, evaluate
+from pyjm.formula.evaluation import columns_in, constant, evaluate, is_step_basis
 from pyjm.formula.model import Formula, RandomBlock, parse_formula
 from pyjm.formula.parser import parse_expression
 from pyjm.formula.syntax import Call, Expr, Keyword, Name, Number, String, deparse, match_arguments
@@ -33,6 +33,7 @@ __all__ = [
     "deparse",
     "evaluate",
     "is_missing",
+    "is_step_basis",
     "is_strata",
     "learn_design",
     "match_arguments",

@@ -126,10 +126,42 @@ def tve(x: Floats, low: float, high: float, segments: int) -> Floats:
     return BSpline(np.arange(-2.0, segments + 3), np.eye(segments + 2), 2)(position)
 
 
-def tps(x: Floats, knots: list[float], degree: int = 3) -> Floats:
-    """Truncated power spline: x, ..., x^degree, then (x - knot)₊^degree for each knot."""
-    truncated = np.maximum(x[:, None] - np.array(_few_enough(knots)), 0) ** degree
-    return np.hstack([_powers(x, degree), truncated])
+def learn_tps(
+    x: Floats, degree: int = 3, knots: list[float] | None = None, df: int | None = None
+) -> State:
+    """The knots of a truncated power spline: as given, or df - degree of them at quantiles."""
+    if knots is None:
+        if df is None:
+            raise InputError("give the knots, or df to place df - degree of them at quantiles.")
+        knots = _learn_knots(x, df, None, None, degree)["knots"]
+        if len(set(knots)) < len(knots):
+            raise InputError(
+                "so many values are tied that two knots coincide. Lower df, or give the knots."
+            )
+    elif df not in (None, degree + len(knots)):
+        raise InputError(
+            f"these knots make df = {degree + len(knots)}. Give df or knots, not both."
+        )
+    return {"knots": _few_enough(knots), "degree": degree}
+
+
+def check_tps(x: Floats, knots: list[float], degree: int) -> None:
+    """Each knot must add a column that the rows can tell from the others."""
+    if repeated := {knot for knot in knots if knots.count(knot) > 1}:
+        raise InputError(f"the knot {format_number(min(repeated))} is given twice.")
+    low, high = _varying(x).min(), np.nanmax(x)
+    # A step at the lowest value does set that value apart.
+    if outside := [k for k in knots if not (low < k < high or (k == low and degree == 0))]:
+        raise InputError(
+            f"knots must lie between the lowest and highest values, {low:g} and {high:g}, unlike "
+            f"{listing(map(format_number, outside))}. Are they in the same units?"
+        )
+
+
+def tps(x: Floats, knots: list[float], degree: int) -> Floats:
+    """Truncated power spline: x, ..., x^degree, then (x - knot)^degree past each knot, else 0."""
+    past = x[:, None] - np.array(knots)
+    return np.hstack([_powers(x, degree), np.heaviside(past, 0) * np.abs(past) ** degree])
 
 
 def _powers(x: Floats, degree: int) -> Floats:

@@ -70,6 +70,12 @@ def columns_in(expr: Expr) -> tuple[str, ...]:
     return tuple(dict.fromkeys(found))
 
 
+def is_step_basis(call: Call) -> bool:
+    """Whether the call is a spline of degree 0, which jumps at its knots."""
+    degree = bind(call)[1].get("degree") if call.function == "tps" else None
+    return degree is not None and not columns_in(degree) and constant(degree) == 0
+
+
 class _Result(NamedTuple):
     value: Value
     by_row: bool  # False for a constant, whatever its length
@@ -83,6 +89,7 @@ class Evaluator:
             raise InputError(f"The data must be a pandas DataFrame, not a {type(data).__name__}.")
         self.data = data
         self.memory = memory
+        self.is_first_table = not memory
         self.columns: dict[str, Value] = {}
 
     def rows(self, expr: Expr) -> Value:
@@ -132,6 +139,8 @@ class Evaluator:
             self.check_finite(call, inputs[0][1], values[0])
         keywords = self.keywords(call, values, options)
         with _blaming(call):
+            if function.check and self.is_first_table:
+                function.check(*values, **keywords)
             value = function.apply(*([] if function.summarises else values), **keywords)
         if not isinstance(value, Factor) and value.shape[1:] == (1,):
             value = value[:, 0]

@@ -38,6 +38,8 @@ class Function:
     required: tuple[str, ...] = ()  # the options that have no default
     # If there is one, it takes the inputs and options and returns apply's keywords as JSON data.
     learn: Callable[..., dict[str, Any]] | None = None
+    # Takes what apply takes, on the first table only: later ones need not span the knots.
+    check: Callable[..., None] | None = None
     summarises: bool = False  # the result is a constant, so apply needs no inputs
     joins: bool = False  # the inputs are constants of any length
     needs_finite: bool = False
@@ -157,8 +159,9 @@ FUNCTIONS: dict[str, Function] = {
     "tps": Function(
         bases.tps,
         {"x": as_vector},
-        {"degree": _DEGREE, "knots": read.finite_numbers},
-        required=("knots",),
+        {"degree": read.whole_number(0, MAX_DEGREE), "knots": read.finite_numbers, "df": _DF},
+        learn=bases.learn_tps,
+        check=bases.check_tps,
         needs_finite=True,
     ),
     "poly": _basis(bases.poly, bases.learn_poly, {"degree": _DEGREE, "raw": read.flag}),

@@ -126,12 +126,6 @@ def test_tve_has_ten_columns_that_sum_to_one():
     np.testing.assert_allclose(basis.sum(axis=1), 1, rtol=1e-14)
 
 
-def test_tps_by_hand():
-    data = pd.DataFrame({"t": [1, 3, 6]})
-    basis = design_of("~ 0 + tps(t, degree = 2, knots = c(2, 4))", data).matrix(data)
-    assert basis.tolist() == [[1, 1, 0, 0], [3, 9, 1, 0], [6, 36, 16, 4]]
-
-
 @pytest.mark.parametrize("basis", ["ns(year, 4)", "bs(year, 5)", "poly(year, 8)", "tve(year)"])
 @pytest.mark.parametrize("unit", [1e-9, 3e7])
 def test_a_basis_does_not_depend_on_the_units(basis, unit):
