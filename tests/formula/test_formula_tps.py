@@ -90,4 +90,6 @@ def test_raw_powers_pass_the_rank_checks_and_keep_their_accuracy(degree, unit):
     t = scans["t"].to_numpy()
     knots = np.r_[[t[0]] * (degree + 1), KNOTS * unit, [t[-1]] * (degree + 1)]
     expected = make_lsq_spline(t, scans["BPD"], knots, degree)(t)
-    np.testing.assert_allclose(X @ (basis @ (Q.T @ scans["BPD"])), expected, rtol=rounding)
+    np.testing.assert_allclose(
+        X @ (basis @ np.linalg.lstsq(Q, scans["BPD"])[0]), expected, rtol=rounding
+    )
