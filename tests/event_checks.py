@@ -141,7 +141,7 @@ def event_likelihood(fit, bs_gammas=None):
     values = {name: rng.normal(0, 0.15, value.shape) for name, value in model.start.items()}
     values |= {name: np.exp(values[name]) for name in ("sd", "error_precision", "smoothing")}
     if bs_gammas is not None:
-        prior = model.survival.coefficients
+        prior = model.event.coefficients
         wanted = np.r_[bs_gammas, prior.in_user_units(values["hazard"])[len(bs_gammas) :]]
         values["hazard"] = np.linalg.solve(prior.basis, wanted - prior.centre)
 

@@ -75,7 +75,7 @@ def test_the_whitened_density_is_the_models_times_the_jacobian():
 def test_the_model_for_other_kernels_has_the_same_density(fit1):
     """Up to the Jacobian of measuring the spline's rough modes in their prior SDs."""
     model, rng, gaps = fit1._model, np.random.default_rng(0), []
-    is_rough, precision = model.survival.governs[:, 0] > 0, model.survival.coefficients.precision
+    is_rough, precision = model.event.governs[:, 0] > 0, model.event.coefficients.precision
     for _ in range(3):
         values = {name: rng.normal(0, 0.2, value.shape) for name, value in model.start.items()}
         scale = np.where(is_rough, (precision * 1000 * np.exp(values["smoothing"])) ** -0.5, 1)

@@ -31,6 +31,7 @@ def anchor(model: Model, device: jax.Device, rng: np.random.Generator) -> Target
         )
     # At z = 0 alone, α could grow without bound by making use of effects that have no noise.
     noise = rng.standard_normal(layout.size - layout.shared.stop)
+    noise[layout.indices(layout.latent) - layout.shared.stop] = 0
     previous = -np.inf
     with np.errstate(all="ignore"):
         for round_ in range(_MAX_ROUNDS):
@@ -56,8 +57,7 @@ def _check_domain(target: Target, rng: np.random.Generator) -> None:
 def _first_frame(model: Model) -> Frame:
     """With standardised designs, each subject gives about one unit of information."""
     layout = Layout(model)
-    subjects = layout.batch_shape("b")[1]
-    expansions = {}
+    subjects, expansions = layout.subjects, {}
     for name, parents in layout.parents.items():
         q, n = layout.batch_shape(name)
         H = np.eye(q)[..., None].repeat(n, axis=-1) * subjects / n
@@ -69,6 +69,8 @@ def _first_frame(model: Model) -> Frame:
 
 def _expand_random_effects(target: Target) -> Target:
     layout = target.layout
+    if "b" not in layout.spans:
+        return target
     span, (q, n) = layout.spans["b"], layout.batch_shape("b")
     # Subjects are independent given the rest, so one nudge serves all of them.
     nudges = np.zeros((q, layout.size))
@@ -109,9 +111,16 @@ def _damped_step(target: Target, point: Point, step: Array) -> Point:
 
 
 def _averaged(target: Target, shared: Array, noise: Array) -> Point:
-    """The mean of everything at an antithetic pair of random effects."""
-    up, down = target.at(np.r_[shared, noise]), target.at(np.r_[shared, -noise])
-    return jax.tree.map(lambda a, b: (a + b) / 2, up, down)
+    """The mean of everything at an antithetic pair of random effects.
+
+    Tails and skewness stay where they start, as if they were N(0, I): the warm-up finds them.
+    """
+    held = target.layout.non_normal
+    free = np.where(np.isin(np.arange(len(shared)), held), 0, shared)
+    up, down = target.at(np.r_[free, noise]), target.at(np.r_[free, -noise])
+    point = jax.tree.map(lambda a, b: (a + b) / 2, up, down)
+    point.gradient[held] = -shared[held]
+    return point
 
 
 def _shared_mode(target: Target, noise: Array) -> tuple[Array, float]:
@@ -121,7 +130,7 @@ def _shared_mode(target: Target, noise: Array) -> tuple[Array, float]:
     """
     size = target.layout.shared.stop
     # The expansions hold only near where they were made.
-    reach = np.sqrt(target.layout.batch_shape("b")[1])
+    reach = np.sqrt(target.layout.subjects)
     origin = point = _averaged(target, np.zeros(size), noise)
     covariance = np.eye(size)
     for _ in range(25):
@@ -188,7 +197,9 @@ def _nudged(position: Array, j: int) -> Array:
 
 def _slopes(point: Point, nudged: list[Point]) -> Point:
     """Forward differences of everything, with the nudges on the first axis."""
-    return jax.tree.map(lambda x, *moved: (np.array(moved) - x) / _NUDGE, point, *nudged)
+    return jax.tree.map(
+        lambda x, *moved: (np.reshape(moved, (len(moved), *x.shape)) - x) / _NUDGE, point, *nudged
+    )
 
 
 def _rows(slopes: Point, rows: slice | Array) -> Point:

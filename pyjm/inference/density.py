@@ -6,6 +6,7 @@ part belongs to a site that is nearly normal given the earlier ones, such as the
     x = P⁻¹r + L⁻ᵀz,    L L' = P = P_model(θ) + H,    r = r_model(θ) + g + C parents
 
 The model supplies the part that is exactly quadratic. (H, g, C) expand the rest about an anchor.
+Last come the latent variables of t and skewed errors, which the model itself makes from noise.
 This is a change of variables, so a poor anchor costs speed and never correctness.
 """
 
@@ -22,7 +23,7 @@ from numpyro.handlers import substitute
 from numpyro.infer.util import log_density
 
 from pyjm.inference.conditional import unwhiten
-from pyjm.model.joint import Model
+from pyjm.model.joint import SKEWNESS, Model
 from pyjm.model.linear import Array, combine
 
 
@@ -46,7 +47,9 @@ class Point(NamedTuple):
     position: Array
     log_density: Array
     gradient: Array
-    values: Array  # the sites' unconstrained values, laid out like the position
+    values: (
+        Array  # the sites' unconstrained values, laid out like the position; or a latent's noise
+    )
     scores: dict[str, Array]  # the gradient of what each expansion stands in for
     reported: dict[str, Array]  # the model's deterministic sites
 
@@ -61,8 +64,9 @@ class Layout:
 
     def __init__(self, model: Model) -> None:
         self.parents = model.nearly_normal
-        self.linear = sorted(set(model.start) - set(self.parents))
-        names = [*self.linear, *self.parents]
+        self.latent = model.latent
+        self.linear = sorted(set(model.start) - {*self.parents, *self.latent})
+        names = [*self.linear, *self.parents, *self.latent]
         sizes = [model.start[name].size for name in names]
         self.spans = {
             name: slice(end - size, end)
@@ -71,7 +75,11 @@ class Layout:
         self.shapes = {name: model.start[name].shape for name in names}
         self.size = sum(sizes)
         self.theta = slice(0, sum(sizes[: len(self.linear)]))
-        self.shared = slice(0, self.spans["b"].start)  # all but the random effects
+        of_subjects = sum(model.start[n].size for n in ("b", *self.latent) if n in self.spans)
+        self.shared = slice(0, self.size - of_subjects)
+        self.subjects = model.subjects
+        self.non_normal = self.indices(model.non_normal)
+        self.skewness = self.indices(name for name in SKEWNESS if name in self.spans)
 
     def batch_shape(self, name: str) -> tuple[int, int]:
         """A nearly normal site's (q, n). A vector is a batch of one."""
@@ -79,7 +87,7 @@ class Layout:
         return shape[0], math.prod(shape[1:])
 
     def indices(self, names: Iterable[str]) -> Array:
-        return np.r_[tuple(self.spans[name] for name in names)]
+        return np.r_[slice(0, 0), *(self.spans[name] for name in names)]
 
 
 @jax.jit
@@ -99,11 +107,12 @@ def _whitened_log_density(
     model: Model, frame: Frame, position: Array, nudges: dict[str, Array]
 ) -> tuple[Array, tuple[Array, dict[str, Array], dict[str, Array]]]:
     layout = Layout(model)
-    pieces = jnp.split(position, [layout.spans[name].start for name in layout.parents])
+    later = [*layout.parents, *layout.latent]
+    pieces = jnp.split(position, [layout.spans[name].start for name in later])
     theta = frame.centre + frame.scale @ pieces[0]
     cuts = [layout.spans[name].start for name in layout.linear[1:]]
     values = dict(zip(layout.linear, jnp.split(theta, cuts), strict=True))
-    whitened = dict(zip(layout.parents, pieces[1:], strict=True))
+    whitened = dict(zip(later, pieces[1:], strict=True))
     log_jacobians, quadratic_scores = [], {}
 
     def site_value(site: dict[str, Any]) -> Array | None:
@@ -115,13 +124,20 @@ def _whitened_log_density(
             return x
         if name in layout.parents:
             (P, r), (H, g, C) = site["infer"]["quadratic"], frame.expansions[name]
-            parents = jnp.concatenate([values[parent] for parent in layout.parents[name]])
+            parents = jnp.concatenate([theta[:0], *(values[n] for n in layout.parents[name])])
             z = whitened[name].reshape(g.shape)
             x, log_jacobian = unwhiten(P + H, r + g + combine(parents, C), z)
             log_jacobians.append(log_jacobian)
             values[name] = x.ravel()
             quadratic_scores[name] = r - (P * x[:, None]).sum(axis=0)
             return (x + nudges[name]).reshape(layout.shapes[name])
+        if name in layout.latent:
+            values[name] = whitened[name]
+            x, log_jacobian = site["infer"]["from_normal"](
+                values[name].reshape(layout.shapes[name])
+            )
+            log_jacobians.append(log_jacobian)
+            return x
         return None
 
     value, trace = log_density(substitute(model, substitute_fn=site_value), (), {}, {})

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -61,6 +61,7 @@ class Draws:
     seconds: float
     device: str
     effects: Array | None  # (2, q, n): the random effects' means and SDs, in the user's units
+    judged: tuple[str, ...] = field(default=REPORTED, kw_only=True)  # blocks that must converge
 
     @property
     def chain_count(self) -> int:
@@ -76,8 +77,8 @@ class Draws:
 
     @cached_property
     def diagnostics(self) -> Diagnostics:
-        """Of the reported parameters, leaving out covariances that the model holds at zero."""
-        draws = np.concatenate([self.draws[name] for name in REPORTED if name in self.draws], -1)
+        """Of the judged parameters, leaving out covariances that the model holds at zero."""
+        draws = np.concatenate([self.draws[name] for name in self.judged if name in self.draws], -1)
         return diagnose(draws[..., draws.any(axis=(0, 1))])
 
     @property
@@ -96,6 +97,7 @@ class Run(Draws):
     target: Target
     tuning: Tuning
     chains: list[Chain]
+    random_basis: Array  # takes b to the user's units
     # Σ b and Σ b² of each subject. Keeping the draws would take iterations × subjects.
     b_sums: Array
 
@@ -116,7 +118,8 @@ def sample(model: Model, settings: Settings, after: int = 0) -> Run:
         for acceptance in _ACCEPTANCE:
             progress.stage("Warming up", settings.chains * warmup)
             tuning, chains = warm_up(target, tuning, chains, warmup, acceptance, progress.update)
-            run = _continued(_empty(target, tuning, chains, discarded + warmup), draws, progress)
+            run = _empty(model, target, tuning, chains, discarded + warmup)
+            run = _continued(run, draws, progress)
             can_retry = acceptance != _ACCEPTANCE[-1]
             if settings.draws is None:
                 run = _until_converged(run, progress, stop_if_ill=can_retry)
@@ -160,8 +163,8 @@ def _until_converged(run: Run, progress: "_Progress", stop_if_ill: bool) -> Run:
     return run
 
 
-def _empty(target: Target, tuning: Tuning, chains: list[Chain], warmup: int) -> Run:
-    q, n = target.layout.batch_shape("b")
+def _empty(model: Model, target: Target, tuning: Tuning, chains: list[Chain], warmup: int) -> Run:
+    random_basis = model.longitudinal.random_basis if model.longitudinal else np.eye(0)
     sites = chains[0].point.reported
     return Run(
         draws={name: np.empty((len(chains), 0, value.size)) for name, value in sites.items()},
@@ -173,7 +176,9 @@ def _empty(target: Target, tuning: Tuning, chains: list[Chain], warmup: int) -> 
         target=target,
         tuning=tuning,
         chains=chains,
-        b_sums=np.zeros((2, q, n)),
+        judged=model.judged,
+        random_basis=random_basis,
+        b_sums=np.zeros((2, len(random_basis), model.subjects)),
     )
 
 
@@ -186,9 +191,9 @@ class _Recorder:
 
     def __init__(self, run: Run, tick: Callable[[], object]) -> None:
         self.tick = tick
-        self.span = run.target.layout.spans["b"]
+        self.span = run.target.layout.spans.get("b", slice(0))
         self.rows: list[dict[str, Array]] = []
-        self.to_user = run.target.random_basis
+        self.to_user = run.random_basis
         self.b_sums = np.zeros_like(run.b_sums)
 
     def __call__(self, result: Transition) -> None:
@@ -204,7 +209,7 @@ class _Recorder:
         reported = {name: value.copy() for name, value in point.reported.items()}
         self.rows.append(reported | dict(zip(_STATS, stats, strict=True)))
         b = np.einsum(
-            "ij,jn->in", self.to_user, point.values[self.span].reshape(len(self.to_user), -1)
+            "ij,jn->in", self.to_user, point.values[self.span].reshape(self.b_sums[0].shape)
         )
         self.b_sums[0] += b
         self.b_sums[1] += b * b

@@ -64,7 +64,6 @@ class Target:
     def __init__(self, model: Model, frame: Frame, device: jax.Device) -> None:
         self.layout = Layout(model)
         self.device = device
-        self.random_basis = model.longitudinal.random_basis
         self._model = self._put(model)
         self.frame, self._frame = frame, self._put(frame)
         position = self._put(np.zeros(self.layout.size))

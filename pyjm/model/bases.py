@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from pyjm.model.joint import Coefficients
 from pyjm.model.linear import Array
+from pyjm.model.sites import Coefficients
 
 
 def dependent_column(columns: Array, tolerance: float) -> tuple[int, list[int]] | None:

@@ -1,11 +1,14 @@
-"""The random effects' distribution, and the LKJ prior on their correlations."""
+"""Priors on covariance matrices, and the random effects' distribution."""
 
+from dataclasses import dataclass, field
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve_triangular
 from numpyro.distributions import Distribution, constraints
 
-from pyjm.model.linear import Array
+from pyjm.model.linear import STATIC, Array
 
 Pairs = tuple[tuple[int, int], ...]
 
@@ -29,10 +32,46 @@ def correlation_root(u: Array, q: int, uncorrelated: Pairs, eta: Array) -> tuple
         below = np.array([i for i, column in uncorrelated if column == j])
         unit = unit.at[below, j].set(-unit[below, :j] @ unit[j, :j])
     squared_length = (unit**2).sum(axis=1)
-    zeros_per_effect = np.bincount(np.ravel(uncorrelated).astype(int), minlength=q)
-    power = (q + 2 * eta - 1 - zeros_per_effect) / 2
+    power = (q + 2 * eta - 1 - _zeros_per_effect(q, uncorrelated)) / 2
     log_density = jnp.log(grow + shrink).sum() - (power * jnp.log(squared_length)).sum()
     return unit / jnp.sqrt(squared_length)[:, None], log_density
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class CovariancePrior:
+    """SDs ~ half-t(df, scale) and correlations ~ LKJ(lkj); or inverse Wishart(df, diag scale²)."""
+
+    uncorrelated: Pairs = field(metadata=STATIC)
+    df: Array
+    scale: Array  # (q,)
+    lkj: Array | None  # None for the inverse Wishart
+
+    @property
+    def correlations(self) -> int:
+        return len(correlated_pairs(len(self.scale), self.uncorrelated))
+
+    def root(self, sd: Array, u: Array, divisor: Array = 1.0) -> tuple[Array, Array]:
+        """The matrix's Cholesky factor, and the log prior density of its SDs and of u.
+
+        An inverse Wishart is a prior on ``divisor`` times the matrix.
+        """
+        q = len(sd)
+        lkj = 1.0 if self.lkj is None else self.lkj
+        correlation, of_u = correlation_root(u, q, self.uncorrelated, lkj)
+        root = sd[:, None] * correlation
+        if self.lkj is not None:
+            half_t = -(self.df + 1) / 2 * jnp.log1p((sd / self.scale) ** 2 / self.df)
+            return root, half_t.sum() + of_u
+        trace = jnp.square(solve_triangular(root, jnp.diag(self.scale), lower=True)).sum()
+        log_det = 2 * jnp.log(jnp.diagonal(root)).sum()
+        wishart = (self.df + q + 1) * log_det + trace / divisor + self.df * q * jnp.log(divisor)
+        jacobian = (q - _zeros_per_effect(q, self.uncorrelated)) * jnp.log(sd)
+        return root, jacobian.sum() + of_u - wishart / 2
+
+
+def _zeros_per_effect(q: int, uncorrelated: Pairs) -> Array:
+    return np.bincount(np.ravel(uncorrelated).astype(int), minlength=q)
 
 
 class RandomEffects(Distribution):

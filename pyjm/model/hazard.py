@@ -51,6 +51,31 @@ class Association:
     known: Array | None = None  # (R,) a part of u'α that is not estimated, as a frailty's 1 is not
 
 
+def term_values(
+    terms: Sequence[Association], betas: Sequence[Array], b: Sequence[Array]
+) -> list[Array]:
+    """Each term's η at the nodes, given each outcome's β and its (q, R) random effects."""
+    return [t.predictor(betas[t.outcome], b[t.outcome][:, None]) for t in terms]
+
+
+def is_defined(terms: Sequence[Association], etas: Sequence[Array]) -> Array:
+    """Whether every term that is logged or rooted is positive throughout."""
+    pairs = zip(terms, etas, strict=True)
+    return jnp.array([(eta > 0).all() for t, eta in pairs if t.transform.needs_positive]).all()
+
+
+def with_terms(
+    base: Array, terms: Sequence[Association], alphas: Array, etas: Sequence[Array]
+) -> Array:
+    """base + Σ_l u_l'α_l f_l(η_l), at the nodes."""
+    for term, eta in zip(terms, etas, strict=True):
+        alpha, alphas = alphas[: len(term.modifiers)], alphas[len(term.modifiers) :]
+        strength = combine(alpha, term.modifiers)
+        strength = strength if term.known is None else strength + term.known
+        base += strength * term.transform(eta)
+    return base
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Hazard:
@@ -73,23 +98,16 @@ class Hazard:
     def term_values(self, betas: Sequence[Array], b: Sequence[Array]) -> list[Array]:
         """Each term's η at the nodes, given each outcome's β and its (q, n) random effects."""
         b = [effects if self.subject is None else gather(effects, self.subject) for effects in b]
-        return [t.predictor(betas[t.outcome], b[t.outcome][:, None]) for t in self.associations]
+        return term_values(self.associations, betas, b)
 
     def is_defined(self, etas: Sequence[Array]) -> Array:
-        """Whether every term that is logged or rooted is positive throughout."""
-        pairs = zip(self.associations, etas, strict=True)
-        return jnp.array([(eta > 0).all() for t, eta in pairs if t.transform.needs_positive]).all()
+        return is_defined(self.associations, etas)
 
     def log_hazard(self, coefficients: Array, etas: Sequence[Array]) -> Array:
         """log h at the (M, R) nodes."""
         spline, gammas, alphas = self.split(coefficients)
-        log_hazard = self.baseline(spline) + (self.offset + combine(gammas, self.W))
-        for term, eta in zip(self.associations, etas, strict=True):
-            alpha, alphas = alphas[: len(term.modifiers)], alphas[len(term.modifiers) :]
-            strength = combine(alpha, term.modifiers)
-            strength = strength if term.known is None else strength + term.known
-            log_hazard += strength * term.transform(eta)
-        return log_hazard
+        base = self.baseline(spline) + (self.offset + combine(gammas, self.W))
+        return with_terms(base, self.associations, alphas, etas)
 
     def cumulative(self, log_hazard: Array) -> Array:
         """The hazard's integral over each interval."""

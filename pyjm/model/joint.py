@@ -6,6 +6,7 @@ what a fit reports, in the user's units.
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,28 +17,28 @@ from numpyro.distributions import constraints
 from numpyro.handlers import reparam
 from numpyro.infer.reparam import LocScaleReparam
 
-from pyjm.model.covariance import Pairs, RandomEffects, correlation_root
-from pyjm.model.hazard import Hazard
+from pyjm.model.binary import Binary
+from pyjm.model.covariance import CovariancePrior, RandomEffects
+from pyjm.model.joint_errors import Errors, Scatter
 from pyjm.model.linear import STATIC, Array
-from pyjm.model.markers import CrossProducts, Frailty, Measurements, dispersions
+from pyjm.model.markers import CrossProducts, Frailty, Joined, Measurements, dispersions
+from pyjm.model.sites import Coefficients, flat, normal
+from pyjm.model.survival import Survival
 
 # The deterministic sites that a summary shows and that the convergence rule judges.
-REPORTED = ("gammas", "alphas", "betas", "sigmas", "shapes", "D")
-TYPICAL_SMOOTHING = 1000.0  # the unit of τ, so that any kernel starts from a tame baseline hazard
+_OF_EVENT, _OF_ERRORS = ("gammas", "alphas", "delta", "nu_link"), ("thetas", "nu", "Sigma")
+REPORTED = (*_OF_EVENT, "betas", "sigmas", "shapes", *_OF_ERRORS, "D")
+# Sites with a value for each subject or visit, which offer ``infer["from_normal"]``.
+_LATENT = ("nu_weights", "xi", "nu_link_weights")
+# Sites that shape those. The posterior can have a mode at each sign of a skewness.
+SKEWNESS, _DEGREES = ("theta", "skewness"), ("nu_excess", "nu_link_excess")
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class Coefficients:
-    """Regression coefficients ``centre + basis c``, with independent normal priors on c."""
-
-    centre: Array  # (p,)
-    basis: Array  # (p, p)
-    mean: Array  # (p,)
-    precision: Array  # (p,)
-
-    def in_user_units(self, c: Array) -> Array:
-        return self.centre + self.basis @ c
+class _Parameters(NamedTuple):
+    betas: list[Array]
+    phis: list[list[Array]]
+    root: Array  # the Cholesky factor of D
+    scatter: Scatter | None
 
 
 @jax.tree_util.register_dataclass
@@ -45,34 +46,45 @@ class Coefficients:
 class Longitudinal:
     """y_ik | b_i ~ family(x'β_k + z'b_ik, σ_k) and b_i ~ N(0, D)."""
 
-    markers: tuple[Measurements | CrossProducts | Frailty, ...]
+    markers: tuple[Measurements | CrossProducts | Joined | Frailty, ...]
+    errors: Errors | None
     n: int = field(metadata=STATIC)
-    uncorrelated: Pairs = field(metadata=STATIC)
     betas: Coefficients
     random_basis: Array  # (q, q): b in the user's units is random_basis b
-    sigma_unit: Array
+    sigma_unit: Array  # of the outcomes that are not joined
     sigma_shape: Array
     sigma_rate: Array
     shapes_sd: Array
-    D_df: Array
-    D_scale: Array  # (q,)
-    D_lkj: Array
+    D_prior: CovariancePrior
+
+    def sample_parameters(self) -> _Parameters:
+        scatter = self.errors.sample_scatter() if self.errors else None
+        betas, phis = self.sample_betas(), self.sample_dispersions(scatter)
+        root = self.sample_covariance()
+        if self.errors and scatter:
+            self.errors.report_implied(scatter, root)
+        return _Parameters(betas, phis, root, scatter)
 
     def sample_betas(self) -> list[Array]:
         """Each outcome's β."""
         prior = self.betas
-        beta = numpyro.sample("beta", _normal(prior.mean, prior.precision))
+        beta = numpyro.sample("beta", normal(prior.mean, prior.precision))
         numpyro.deterministic("betas", prior.in_user_units(beta))
         return jnp.split(beta, np.cumsum([marker.p for marker in self.markers])[:-1])
 
-    def sample_dispersions(self) -> list[list[Array]]:
+    def sample_dispersions(self, scatter: Scatter | None) -> list[list[Array]]:
         """Each outcome's φ: its σ, if it has one, and then its shapes."""
         prior = dist.Gamma(self.sigma_shape, self.sigma_rate, validate_args=False)
         precision = numpyro.sample("error_precision", prior.to_event(1))
-        sigmas = numpyro.deterministic("sigmas", self.sigma_unit * jax.lax.rsqrt(precision))
+        sigmas = self.sigma_unit * jax.lax.rsqrt(precision)
+        if self.errors and scatter:
+            is_joined = [isinstance(m, Joined) for m in self.markers if m.family.has_sigma]
+            order = np.argsort(np.argsort(is_joined, kind="stable"))
+            sigmas = jnp.concatenate([sigmas, self.errors.sigmas(scatter)])[order]
+        numpyro.deterministic("sigmas", sigmas)
         families = [marker.family for marker in self.markers]
         centres = np.array([shape.centre for family in families for shape in family.shapes])
-        u = numpyro.sample("shape", _normal(centres, self.shapes_sd**-2))
+        u = numpyro.sample("shape", normal(centres, self.shapes_sd**-2))
         parts = jnp.split(u, np.cumsum([len(family.shapes) for family in families])[:-1])
         shapes = [x for f, own in zip(families, parts, strict=True) for x in f.shape_values(own)]
         numpyro.deterministic("shapes", jnp.array(shapes))
@@ -80,25 +92,21 @@ class Longitudinal:
 
     def sample_covariance(self) -> Array:
         """The Cholesky factor of D."""
-        q = len(self.D_scale)
-        sd = _flat("sd", constraints.positive, q)
-        half_t = -(self.D_df + 1) / 2 * jnp.log1p((sd / self.D_scale) ** 2 / self.D_df)
-        u = _flat("correlation", constraints.real, q * (q - 1) // 2 - len(self.uncorrelated))
-        correlation, lkj = correlation_root(u, q, self.uncorrelated, self.D_lkj)
-        numpyro.factor("D_prior", half_t.sum() + lkj)
-        root = sd[:, None] * correlation
+        prior, q = self.D_prior, len(self.random_basis)
+        sd = flat("sd", constraints.positive, q)
+        root, log_prior = prior.root(sd, flat("correlation", constraints.real, prior.correlations))
+        numpyro.factor("D_prior", log_prior)
         user_root = self.random_basis @ root
         pairs = list(zip(*np.tril_indices(q), strict=True))
-        is_free = np.array([pair not in self.uncorrelated for pair in pairs])
+        is_free = np.array([pair not in prior.uncorrelated for pair in pairs])
         numpyro.deterministic("D", (user_root @ user_root.T)[np.tril_indices(q)] * is_free)
         return root
 
-    def sample_random_effects(
-        self, root: Array, betas: list[Array], phis: list[list[Array]]
-    ) -> list[Array]:
-        """Each outcome's (q, n) random effects."""
-        prior = RandomEffects(root, self.n)
-        ends = np.cumsum([marker.q for marker in self.markers])
+    def observe(self, parameters: _Parameters) -> list[Array]:
+        """The measurements, and each outcome's (q, n) random effects."""
+        betas, phis, root, scatter = parameters
+        prior, sizes = RandomEffects(root, self.n), [marker.q for marker in self.markers]
+        ends = np.cumsum(sizes)
         # Given the rest, the prior and the normal markers are exactly quadratic in b.
         P, r = prior.precision[..., None], jnp.zeros(prior.event_shape)
         for marker, beta, phi, end in zip(self.markers, betas, phis, ends, strict=True):
@@ -107,53 +115,22 @@ class Longitudinal:
                 margins = (end - marker.q, len(root) - end)
                 P += jnp.pad(P_k, (margins, margins, (0, 0)))
                 r += jnp.pad(r_k, (margins, (0, 0)))
-        return jnp.split(numpyro.sample("b", prior, infer={"quadratic": (P, r)}), ends[:-1])
+        if self.errors and scatter:
+            (P_k, r_k), of_joined = self.errors.given(scatter, betas, sizes, self.n)
+            P, r = P + P_k, r + r_k
+        b = jnp.split(numpyro.sample("b", prior, infer={"quadratic": (P, r)}), ends[:-1])
+        for k, marker in enumerate(self.markers):
+            numpyro.factor(f"marker_{k + 1}", marker.log_likelihood(betas[k], b[k], phis[k]))
+        if self.errors:
+            numpyro.factor("joined_markers", of_joined(b))
+        return b
 
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class Survival:
-    """The hazard, with priors whose precisions are products of hyperparameters."""
-
-    hazard: Hazard
-    coefficients: Coefficients  # γ_h, γ and α
-    governs: Array  # (p, hyperparameters): 1 where one multiplies a coefficient's precision
-    splines: int = field(metadata=STATIC)  # the number of penalised baselines
-    baseline_shape: Array
-    baseline_hyper_shape: Array
-    baseline_hyper_rate: Array
-    baseline_max: Array
-    # The gamma priors of the other hyperparameters: those of shrinkage and of tve().
-    shapes: Array
-    rates: Array
-    # The log density added where a term is undefined.
-    undefined: Array = -np.inf
-
-    def sample_hyperparameters(self) -> Array:
-        # Each stratum's τ | δ ~ gamma(a, δ) and δ ~ gamma(c, d), with δ integrated out.
-        a, c, d = self.baseline_shape, self.baseline_hyper_shape, self.baseline_hyper_rate
-        tau = TYPICAL_SMOOTHING * _flat("smoothing", constraints.positive, self.splines)
-        compound = (a - 1) * jnp.log(tau) - (a + c) * jnp.log(tau + d)
-        # Past baseline_max every τ gives the same straight line, and the data cannot end the tail.
-        numpyro.factor("smoothing_prior", (compound - jnp.log1p(tau / self.baseline_max)).sum())
-        numpyro.deterministic("tau_bs_gammas", tau)
-        if not len(self.shapes):
-            return tau
-        prior = dist.Gamma(self.shapes, self.rates, validate_args=False).to_event(1)
-        return jnp.concatenate([tau, numpyro.sample("precisions", prior)])
-
-    def sample_coefficients(self) -> Array:
-        prior = self.coefficients
-        precision = prior.precision * jnp.exp(self.governs @ jnp.log(self.sample_hyperparameters()))
-        quadratic = (jnp.diag(precision)[..., None], (precision * prior.mean)[:, None])
-        c = numpyro.sample("hazard", _normal(prior.mean, precision), infer={"quadratic": quadratic})
-        coefficients = prior.in_user_units(c)
-        blocks = zip(
-            ("bs_gammas", "gammas", "alphas"), self.hazard.split(coefficients), strict=True
-        )
-        for name, block in blocks:
-            numpyro.deterministic(name, block)
-        return coefficients
+    @property
+    def sites_for_effects(self) -> tuple[str, ...]:
+        """Those on which the part of b's log density that is not quadratic depends."""
+        expanded = [m.family for m in self.markers if isinstance(m, Measurements)]
+        has_sigma = any(family.has_sigma for family in expanded)
+        return (*["beta"] * bool(expanded), "shape", *["error_precision"] * has_sigma)
 
 
 @jax.tree_util.register_dataclass
@@ -161,37 +138,46 @@ class Survival:
 class Model:
     """A NumPyro model that holds its data, and so is called with no arguments."""
 
-    longitudinal: Longitudinal
-    survival: Survival | None
+    longitudinal: Longitudinal | None
+    event: Survival | Binary | None
     start: dict[str, Array]  # a plausible value of each site, on its unconstrained scale
+    # The visits are too few to tell D from the errors' covariances.
+    is_weakly_identified: bool = field(default=False, metadata=STATIC)
 
     def __call__(self) -> None:
-        longitudinal, survival = self.longitudinal, self.survival
-        betas = longitudinal.sample_betas()
-        phis = longitudinal.sample_dispersions()
-        root = longitudinal.sample_covariance()
-        coefficients = survival.sample_coefficients() if survival else None
-        b = longitudinal.sample_random_effects(root, betas, phis)
-
-        for k, marker in enumerate(longitudinal.markers):
-            numpyro.factor(f"marker_{k + 1}", marker.log_likelihood(betas[k], b[k], phis[k]))
-        if survival:
-            hazard = survival.hazard
-            etas = hazard.term_values(betas, b)
-            numpyro.factor("event", hazard.log_densities(coefficients, etas, longitudinal.n))
-            numpyro.factor("domain", jnp.where(hazard.is_defined(etas), 0.0, survival.undefined))
+        longitudinal, event = self.longitudinal, self.event
+        of_markers = longitudinal.sample_parameters() if longitudinal else None
+        of_event = event.sample_parameters() if event else None
+        betas, b = [], []
+        if longitudinal and of_markers:
+            betas, b = of_markers.betas, longitudinal.observe(of_markers)
+        if event:
+            event.observe(of_event, betas, b)  # type: ignore[arg-type]
 
     def for_any_kernel(self) -> Callable[[], None]:
         """The same posterior without the spline's funnel, which pyjm's sampler removes itself."""
-        if self.survival is None or not self.survival.splines:
+        if not (isinstance(self.event, Survival) and self.event.splines):
             return lambda: self()
-        is_rough = self.survival.governs[:, : self.survival.splines].any(axis=1)
+        is_rough = self.event.governs[:, : self.event.splines].any(axis=1)
         decentred = {"hazard": LocScaleReparam(centered=1.0 - is_rough)}
         return lambda: reparam(self.__call__, decentred)()
 
     def without_domain(self) -> "Model":
         """The model with a finite density where a term is undefined, for a search to cross."""
-        return replace(self, survival=self.survival and replace(self.survival, undefined=0.0))
+        return replace(self, event=self.event and replace(self.event, undefined=0.0))
+
+    @property
+    def subjects(self) -> int:
+        if isinstance(self.event, Binary):
+            return len(self.event.data.event)
+        return self.start["b"].shape[1]
+
+    @property
+    def judged(self) -> tuple[str, ...]:
+        """The deterministic sites that must converge, of which a model has some."""
+        if not self.is_weakly_identified:
+            return REPORTED
+        return (*(name for name in REPORTED if name not in ("sigmas", "Sigma", "D")), "implied")
 
     @property
     def nearly_normal(self) -> dict[str, tuple[str, ...]]:
@@ -200,18 +186,19 @@ class Model:
         Each offers its exactly quadratic part as ``infer["quadratic"]``. The rest of its log
         density depends on the sites listed here.
         """
-        expanded = [m.family for m in self.longitudinal.markers if isinstance(m, Measurements)]
-        of_markers = ("beta", "shape", *["error_precision"] * any(f.has_sigma for f in expanded))
-        if self.survival is None:
-            return {"b": of_markers}
-        of_hazard = ("beta", "shape", "error_precision", "sd", "correlation")
-        return {"hazard": of_hazard, "b": (*of_markers, "hazard")}
+        of_markers = ("beta", "shape", "error_precision", "sd", "correlation")
+        parents = tuple(name for name in of_markers if name in self.start)
+        sites = dict.fromkeys(self.event.nearly_normal if self.event else (), parents)
+        if self.longitudinal is None:
+            return sites
+        of_event = self.event.sites_for_effects if self.event else ()
+        return sites | {"b": tuple(dict.fromkeys(self.longitudinal.sites_for_effects + of_event))}
 
+    @property
+    def latent(self) -> tuple[str, ...]:
+        return tuple(name for name in _LATENT if name in self.start)
 
-def _normal(mean: Array, precision: Array) -> dist.Distribution:
-    return dist.Normal(mean, jax.lax.rsqrt(precision), validate_args=False).to_event(1)
-
-
-def _flat(name: str, support: constraints.Constraint, size: int) -> Array:
-    """A vector site whose prior is added as a factor, because NumPyro has no such distribution."""
-    return numpyro.sample(name, dist.ImproperUniform(support, (), (size,), validate_args=False))
+    @property
+    def non_normal(self) -> tuple[str, ...]:
+        """The parameters that cannot be estimated without sampling the latent sites."""
+        return tuple(name for name in (*SKEWNESS, *_DEGREES) if name in self.start)

@@ -112,6 +112,19 @@ class CrossProducts:
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
+class Joined:
+    """A normal outcome whose measurements enter with the other outcomes' of their visit."""
+
+    family: Family = field(metadata=STATIC)
+    p: int = field(metadata=STATIC)
+    q: int = field(metadata=STATIC)
+
+    def log_likelihood(self, beta: Array, b: Array, phi: Array) -> Array:
+        return 0.0
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
 class Frailty:
     """A random effect that only the hazard sees: an outcome that is never measured."""
 

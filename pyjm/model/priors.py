@@ -1,7 +1,7 @@
 """The hyperparameters that a user can set. docs/model.md gives the priors in equations."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from numbers import Real
 from typing import Any
@@ -9,11 +9,26 @@ from typing import Any
 import numpy as np
 
 from pyjm.errors import InputError, check_switch, listing, unknown
+from pyjm.model.covariance import CovariancePrior, Pairs
 from pyjm.model.families import Shape
 from pyjm.model.linear import Array
 
-# How the settings of a mixed model alone begin.
-_MIXED = ("autoscale", "normal", "betas", "sigma", "shapes", "D")
+_OF_ANY_EVENT = ("gammas", "alphas", "shrink", "global", "local")
+# The parts that a model can have, and how the names of their settings begin.
+PARTS = {
+    "markers": ("betas", "sigma", "shapes", "D"),
+    "errors": ("Sigma",),
+    "tails": ("nu_shape", "nu_rate"),
+    "skew": ("thetas",),
+    "hazard": (*_OF_ANY_EVENT, "baseline", "tve"),
+    "spline": (),
+    "tve": (),
+    "binary": _OF_ANY_EVENT,
+    "link_tails": ("nu_link",),
+    "link_skew": ("delta",),
+}
+# A yes/no outcome cannot rule out an all but perfect predictor, so its prior has to.
+BINARY_DEFAULTS = {"gammas_var": 25.0, "alphas_var": 25.0}
 
 
 @dataclass(frozen=True)
@@ -36,6 +51,20 @@ class Priors:
     D_df: float = 3.0
     D_scale: float = 2.5
     D_lkj: float = 1.5
+    # (df, scale) for an inverse Wishart(df, scale I), in place of the above
+    D_wishart: tuple[float, float] | None = None
+    # Joint errors: Σ_j / ν has priors like those of D, θ ~ N(0, var), and ν ~ gamma, above 1
+    Sigma_df: float = 3.0
+    Sigma_scale: float = 2.5
+    Sigma_lkj: float = 1.5
+    Sigma_wishart: tuple[float, float] | None = None
+    thetas_var: float = 100.0
+    nu_shape: float = 1.0
+    nu_rate: float = 0.1
+    # A binary link: δ ~ N(0, var), and ν* ~ gamma, above 1
+    delta_var: float = 100.0
+    nu_link_shape: float = 1.0
+    nu_link_rate: float = 1.0
     # The log baseline hazard's level and trend ~ N(0, var). Its smoothing parameter
     # τ ~ gamma(shape, δ) with δ ~ gamma(hyper_shape, hyper_rate), tapered off past max.
     baseline_var: float = 1000.0
@@ -62,7 +91,7 @@ class Priors:
         for name, value in (settings or {}).items():
             if name not in values:
                 raise unknown("prior", name, values)
-            check = {bool: _switch, float: _positive}.get(type(values[name]), _named_normals)
+            check = _CHECKS.get(type(getattr(Priors(), name)), _named_normals)
             values[name] = check(name, value)
         return Priors(**values)
 
@@ -76,48 +105,83 @@ class Priors:
             if name not in coefficients:
                 raise unknown("coefficient in priors['normal']", name, coefficients)
 
-    def in_force(self, with_event: bool) -> dict[str, Any]:
-        settings = asdict(self)
-        return (
-            settings if with_event else {n: settings[n] for n in settings if n.startswith(_MIXED)}
-        )
+    def in_force(self, parts: Collection[str]) -> dict[str, Any]:
+        """The settings that bear on a model with these ``PARTS``."""
+        starts = ("autoscale", "normal", *(start for part in parts for start in PARTS[part]))
+        return {name: value for name, value in asdict(self).items() if name.startswith(starts)}
 
-    def describe(
-        self, with_event: bool, with_tve: bool, with_spline: bool, shapes: Sequence[Shape]
-    ) -> list[str]:
+    def describe(self, parts: Collection[str], shapes: Sequence[Shape]) -> list[str]:
         shrunk = (
             f"N(0, tau psi) with 1/tau ~ gamma({self.global_shape:g}, {self.global_rate:g}) and "
             f"1/psi ~ gamma({self.local_shape:g}, {self.local_rate:g})"
         )
-        lines = [
-            "On standardised data:" if self.autoscale else "In the data's own units:",
-            f"  betas ~ N(0, {self.betas_var:g}); "
-            f"sigma^2 ~ inverse gamma({self.sigma_shape:g}, {self.sigma_rate:g})",
-            f"  D: StdDev ~ half-t({self.D_df:g}, {self.D_scale:g}); Corr ~ LKJ({self.D_lkj:g})",
-        ]
-        lines += dict.fromkeys(
-            f"  {s.u.format(s.name)} ~ N({s.centre:g}, {self.shapes_sd:g}^2)" for s in shapes
-        )
-        if with_event:
-            gammas = shrunk if self.shrink_gammas else f"N(0, {self.gammas_var:g})"
-            alphas = shrunk if self.shrink_alphas else f"N(0, {self.alphas_var:g})"
-            lines.append(f"  gammas ~ {gammas}; alphas ~ {alphas}")
-        if with_spline:
-            lines += [
-                f"  baseline smoothing ~ gamma({self.baseline_shape:g}, rate) up to about "
+        gammas = shrunk if self.shrink_gammas else f"N(0, {self.gammas_var:g})"
+        alphas = shrunk if self.shrink_alphas else f"N(0, {self.alphas_var:g})"
+        of_event = f"gammas ~ {gammas}" + f"; alphas ~ {alphas}" * ("markers" in parts)
+        sigma = f"; sigma^2 ~ inverse gamma({self.sigma_shape:g}, {self.sigma_rate:g})"
+        scatter = "Sigma / nu" if "tails" in parts and not self.Sigma_wishart else "Sigma"
+        by_part = {
+            "markers": [
+                f"betas ~ N(0, {self.betas_var:g})" + sigma * ("errors" not in parts),
+                _covariance_line("D", self.D_df, self.D_scale, self.D_lkj, self.D_wishart),
+                *(f"{s.u.format(s.name)} ~ N({s.centre:g}, {self.shapes_sd:g}^2)" for s in shapes),
+            ],
+            "errors": [
+                _covariance_line(
+                    scatter, self.Sigma_df, self.Sigma_scale, self.Sigma_lkj, self.Sigma_wishart
+                )
+            ],
+            "tails": [f"nu ~ gamma({self.nu_shape:g}, {self.nu_rate:g}), above 1"],
+            "skew": [f"thetas ~ N(0, {self.thetas_var:g})"],
+            "hazard": [of_event],
+            "spline": [
+                f"baseline smoothing ~ gamma({self.baseline_shape:g}, rate) up to about "
                 f"{self.baseline_max:g}; rate ~ gamma({self.baseline_hyper_shape:g}, "
-                f"{self.baseline_hyper_rate:g})",
-            ]
-        if with_tve:
-            lines.append(f"  tve smoothing ~ gamma({self.tve_shape:g}, {self.tve_rate:g})")
+                f"{self.baseline_hyper_rate:g})"
+            ],
+            "tve": [f"tve smoothing ~ gamma({self.tve_shape:g}, {self.tve_rate:g})"],
+            "binary": [of_event + ", in units of the link's scale" * self.autoscale],
+            "link_tails": [
+                f"nu_link ~ gamma({self.nu_link_shape:g}, {self.nu_link_rate:g}), above 1"
+            ],
+            "link_skew": [f"delta ~ N(0, {self.delta_var:g})"],
+        }
+        lines = dict.fromkeys(line for part in PARTS if part in parts for line in by_part[part])
         named = [f"  {name} ~ N({m:g}, {sd:g}^2)" for name, (m, sd) in self.normal.items()]
-        return lines + ["By name, in the data's own units:"] * bool(named) + named
+        return [
+            "On standardised data:" if self.autoscale else "In the data's own units:",
+            *(f"  {line}" for line in lines),
+            *["By name, in the data's own units:"] * bool(named),
+            *named,
+        ]
+
+    def on_covariance(self, name: str, units: Array, uncorrelated: Pairs = ()) -> CovariancePrior:
+        """For ``"D"`` or ``"Sigma"``, whose variables are standardised by these units."""
+        df, scale, lkj, wishart = (
+            getattr(self, f"{name}_{setting}") for setting in ("df", "scale", "lkj", "wishart")
+        )
+        if wishart:
+            df, scale, lkj = wishart[0], math.sqrt(wishart[1]), None
+            if df <= len(units) - 1:
+                raise InputError(
+                    f"The prior {name}_wishart is improper with df = {df:g}: {name} has "
+                    f"{len(units)} rows, so df must be more than {len(units) - 1}."
+                )
+        return CovariancePrior(uncorrelated, df, scale / units ** (not self.autoscale), lkj)
 
     def stated(self, names: Sequence[str], variance: float) -> tuple[Array, Array]:
         """Each coefficient's prior mean and sd in the user's units; NaN where it is autoscaled."""
         default = (np.nan, np.nan) if self.autoscale else (0.0, math.sqrt(variance))
         mean, sd = np.reshape([self.normal.get(name, default) for name in names], (-1, 2)).T
         return mean, sd
+
+
+def _covariance_line(
+    name: str, df: float, scale: float, lkj: float, wishart: tuple[float, float] | None
+) -> str:
+    if wishart:
+        return f"{name} ~ inverse Wishart({wishart[0]:g}, {wishart[1]:g} I)"
+    return f"{name}: StdDev ~ half-t({df:g}, {scale:g}); Corr ~ LKJ({lkj:g})"
 
 
 def _is_number(value: Any) -> bool:
@@ -135,14 +199,27 @@ def _positive(name: str, value: Any) -> Any:
     return float(value)
 
 
-def _named_normals(name: str, value: Any) -> Any:
-    def is_normal(pair: Any) -> bool:
-        is_pair = isinstance(pair, tuple | list) and len(pair) == 2
-        return is_pair and all(map(_is_number, pair)) and pair[1] > 0
+def _has_positive_scale(pair: Any) -> bool:
+    is_pair = isinstance(pair, tuple | list) and len(pair) == 2
+    return is_pair and all(map(_is_number, pair)) and pair[1] > 0
 
-    if not (isinstance(value, Mapping) and all(map(is_normal, value.values()))):
+
+def _wishart(name: str, value: Any) -> Any:
+    if not (value is None or _has_positive_scale(value)):
+        raise InputError(
+            f"The prior setting {name!r} must be (df, scale) with a positive scale, such as "
+            f"(7, 0.1), or None; not {value!r}."
+        )
+    return value and (float(value[0]), float(value[1]))
+
+
+def _named_normals(name: str, value: Any) -> Any:
+    if not (isinstance(value, Mapping) and all(map(_has_positive_scale, value.values()))):
         raise InputError(
             f"The prior setting {name!r} must map coefficient names to (mean, sd) with a "
             f'positive sd, such as {{"age": (0.04, 0.01)}}, not {value!r}.'
         )
     return {key: (float(mean), float(sd)) for key, (mean, sd) in value.items()}
+
+
+_CHECKS = {bool: _switch, float: _positive, type(None): _wishart}

@@ -12,12 +12,17 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from pyjm.model.bases import normal_coefficients, orthonormal_basis
-from pyjm.model.covariance import Pairs, correlated_pairs
-from pyjm.model.hazard_priors import HazardInput, build_survival
-from pyjm.model.joint import TYPICAL_SMOOTHING, Coefficients, Longitudinal, Model
+from pyjm.model.binary import Binary, BinaryInput
+from pyjm.model.covariance import Pairs
+from pyjm.model.errors_layout import build_errors, errors_start, is_weakly_identified
+from pyjm.model.hazard_priors import HazardInput, build_binary, build_survival
+from pyjm.model.joint import Longitudinal, Model
 from pyjm.model.linear import Array, LinearPredictor
-from pyjm.model.markers import CrossProducts, Frailty, Measurements
+from pyjm.model.markers import CrossProducts, Frailty, Joined, Measurements
 from pyjm.model.priors import Priors
+from pyjm.model.sites import Coefficients
+from pyjm.model.survival import TYPICAL_SMOOTHING, Survival
+from pyjm.model.visit_errors import ErrorsInput
 
 
 @dataclass(frozen=True)
@@ -48,50 +53,79 @@ def build_model(
     markers: Sequence[MarkerInput],
     n: int,
     independent: Sequence[tuple[int, int]],
-    hazard: HazardInput | None,
+    event: HazardInput | BinaryInput | None,
     priors: Priors,
+    errors: ErrorsInput | None = None,
 ) -> Model:
-    """The model of ``n`` subjects' markers and, if there is a hazard, of their events."""
-    scales = [_marker_scales(marker, priors) for marker in markers]
+    """The model of ``n`` subjects' markers, of their events, or of both."""
+    heavy = errors.outcomes if errors and errors.law.has_tails else ()
+    scales = [
+        _marker_scales(marker, priors, marker.data.family.has_outliers or k in heavy)
+        for k, marker in enumerate(markers)
+    ]
     blocks = [marker.blocks for marker in markers]
-    if hazard and hazard.has_frailty:
+    if isinstance(event, HazardInput) and event.has_frailty:
         independent = [*independent, *((len(markers), k) for k in range(len(markers)))]
         scales, blocks = [*scales, _FRAILTY], [*blocks, [1]]
-    longitudinal = _longitudinal(
-        markers, n, scales, _uncorrelated_pairs(blocks, independent), priors
-    )
-    q = len(longitudinal.D_scale)
-    start = {
+    longitudinal, start = None, {}
+    if markers:
+        uncorrelated = _uncorrelated_pairs(blocks, independent)
+        longitudinal = _longitudinal(markers, n, scales, uncorrelated, errors, priors)
+        start = _markers_start(longitudinal, scales)
+    part = event and _event(event, scales, priors)
+    is_weak = bool(errors and is_weakly_identified(errors, [sum(own) for own in blocks]))
+    return Model(longitudinal, part, start | (_event_start(part) if part else {}), is_weak)
+
+
+def _markers_start(part: Longitudinal, scales: Sequence[_Scales]) -> dict[str, Array]:
+    q = len(part.random_basis)
+    return {
         "beta": np.concatenate([scale.beta_start for scale in scales]),
-        "error_precision": np.zeros_like(longitudinal.sigma_unit),
-        "shape": np.array([shape.centre for m in markers for shape in m.data.family.shapes]),
+        "error_precision": np.zeros_like(part.sigma_unit),
+        "shape": np.array([shape.centre for m in part.markers for shape in m.family.shapes]),
         "sd": np.full(q, np.log(0.5)),
-        "correlation": np.zeros(len(correlated_pairs(q, longitudinal.uncorrelated))),
-        "b": np.zeros((q, n)),
+        "correlation": np.zeros(part.D_prior.correlations),
+        "b": np.zeros((q, part.n)),
+        **(errors_start(part.errors) if part.errors else {}),
     }
-    if hazard is None:
-        return Model(longitudinal, None, start)
+
+
+def _event(
+    event: HazardInput | BinaryInput, scales: Sequence[_Scales], priors: Priors
+) -> Survival | Binary:
     terms = tuple(
         replace(term, predictor=scales[term.outcome].rebase(term.predictor))
-        for term in hazard.data.associations
+        for term in event.data.associations
     )
-    hazard = replace(hazard, data=replace(hazard.data, associations=terms))
-    survival = build_survival(hazard, [scale.beta_start for scale in scales], priors)
-    start["smoothing"] = np.full(survival.splines, np.log(100 / TYPICAL_SMOOTHING))
-    if len(survival.shapes):
-        start["precisions"] = np.zeros_like(survival.shapes)
-    start["hazard"] = np.zeros_like(survival.coefficients.mean)
-    return Model(longitudinal, survival, start)
+    betas = [scale.beta_start for scale in scales]
+    if isinstance(event, BinaryInput):
+        event = replace(event, data=replace(event.data, associations=terms))
+        return build_binary(event, betas, priors)
+    event = replace(event, data=replace(event.data, associations=terms))
+    return build_survival(event, betas, priors)
 
 
-def _marker_scales(marker: MarkerInput, priors: Priors) -> _Scales:
+def _event_start(event: Survival | Binary) -> dict[str, Array]:
+    start = {"precisions": np.zeros_like(event.shapes)} if len(event.shapes) else {}
+    coefficients = np.zeros_like(event.coefficients.mean)
+    if isinstance(event, Survival):
+        smoothing = np.full(event.splines, np.log(100 / TYPICAL_SMOOTHING))
+        return start | {"smoothing": smoothing, "hazard": coefficients}
+    if event.data.link.has_tails:
+        start |= {"nu_link_excess": np.zeros(1), "nu_link_weights": 0.0 * event.data.event}
+    if event.data.link.skew:
+        start["skewness"] = np.zeros(1)
+    return start | {"link": coefficients}
+
+
+def _marker_scales(marker: MarkerInput, priors: Priors, has_outliers: bool) -> _Scales:
     data = marker.data
     size = np.sqrt(len(data.y))
     X, Z = data.predictor.X.T, data.predictor.Z.T
     y = data.family.working_response(data.y, data.extra) - data.predictor.offset
     mean, sd = priors.stated(marker.beta_names, priors.betas_var)
     basis = orthonormal_basis(X / size, free=np.isnan(sd))
-    if data.family.has_outliers:
+    if has_outliers:
         y = _without_outliers(y, X @ basis)
     centre, fitted = np.linalg.lstsq(X @ basis, np.c_[np.full_like(y, y.mean()), y])[0].T
     residuals = y - X @ basis @ fitted
@@ -130,17 +164,23 @@ def _longitudinal(
     n: int,
     scales: Sequence[_Scales],
     uncorrelated: Pairs,
+    errors: ErrorsInput | None,
     priors: Priors,
 ) -> Longitudinal:
-    markers: list[Measurements | CrossProducts | Frailty] = []
-    sigma_units = []
-    for marker, scale in zip(inputs, scales, strict=False):
+    markers: list[Measurements | CrossProducts | Joined | Frailty] = []
+    sigma_units, joined = [], []
+    for k, (marker, scale) in enumerate(zip(inputs, scales, strict=False)):
         data = replace(marker.data, predictor=scale.rebase(marker.data.predictor))
+        is_joined = errors is not None and k in errors.outcomes
         if data.family.has_sigma:
-            y = scale.working if data.family.has_outliers else data.y
+            y = scale.working if data.family.has_outliers or is_joined else data.y
             products = CrossProducts.of(replace(data, y=y), n)
             sigma_units.append(_within_subject_sd(products, scale.beta_start))
-        markers.append(products if data.family.is_normal else data)
+        if is_joined:
+            joined.append((data, sigma_units.pop()))
+            markers.append(Joined(data.family, data.p, data.q))
+        else:
+            markers.append(products if data.family.is_normal else data)
     markers += [Frailty()] * (len(scales) - len(inputs))
 
     random_basis = block_diag(*(scale.random_basis for scale in scales))
@@ -148,8 +188,8 @@ def _longitudinal(
     as_written = not priors.autoscale
     return Longitudinal(
         markers=tuple(markers),
+        errors=errors and build_errors(errors, joined, [m.q for m in markers], n, priors),
         n=n,
-        uncorrelated=uncorrelated,
         betas=Coefficients(
             centre=np.concatenate([scale.betas.centre for scale in scales]),
             basis=block_diag(*(scale.betas.basis for scale in scales)),
@@ -161,9 +201,7 @@ def _longitudinal(
         sigma_shape=priors.sigma_shape,
         sigma_rate=priors.sigma_rate / sigma_unit ** (2 * as_written),
         shapes_sd=priors.shapes_sd,
-        D_df=priors.D_df,
-        D_scale=priors.D_scale / np.diagonal(random_basis) ** as_written,
-        D_lkj=priors.D_lkj,
+        D_prior=priors.on_covariance("D", np.diagonal(random_basis), uncorrelated),
     )
 
 
