@@ -46,8 +46,7 @@ def test_the_implied_covariance_is_that_of_the_data(tails, skew):
 
 @pytest.mark.parametrize(
     ("link", "skew"),
-    [pytest.param(*link, marks=pytest.mark.slow) for link in LINKS[:-1]]
-    + [LINKS[-1], ("logit", None)],
+    [("logit", None), *(pytest.param(*link, marks=pytest.mark.slow) for link in LINKS)],
 )
 def test_the_true_probabilities_are_calibrated(link, skew):
     study = simulate(8000, link=link, link_skew=skew)

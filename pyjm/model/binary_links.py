@@ -37,7 +37,7 @@ class BinaryLink:
     def log_given(self, s: Array, m: Array, delta: Array, variance: Array) -> Array:
         """log P(S = s | m), given the variance of η. ψ is integrated out."""
         # S = 0 is S = 1 with m and δ negated, as η is symmetric.
-        unit = (2.0 * s - 1) * jax.lax.rsqrt(1.0 * variance)
+        unit = _sign(s) / jnp.sqrt(variance)
         if self.skew is None:
             return skewed_normal.log_normal(unit * m)
         h, d = jnp.broadcast_arrays(unit * (m - delta * self.skew.mean), unit * delta)
@@ -69,10 +69,10 @@ class _Logit(BinaryLink):
         return 1.7
 
     def log_given(self, s: Array, m: Array, delta: Array, variance: Array) -> Array:
-        return jax.nn.log_sigmoid((2.0 * s - 1) * m)
+        return jax.nn.log_sigmoid(_sign(s) * m)
 
     def log_probability(self, s: Array, m: Array, delta: Array, nu: Array, v: Array = 0.0) -> Array:
-        m = (2.0 * s - 1) * m
+        m = _sign(s) * m
         # P(m) = exp(m + v/2) P(-m - v), which brings the far tail within reach of fixed nodes.
         is_far = m < -v / 2
         factor, near = jnp.where(is_far, m + v / 2, 0.0), jnp.where(is_far, -m - v, m)
@@ -89,6 +89,10 @@ def _logistic_mixture() -> tuple[Array, Array]:
     w, k = np.geomspace(0.2, 70, 24), np.arange(1, 40)[:, None]
     weights = w * ((-1) ** (k + 1) * k**2 * np.exp(-(k**2) * w / 2)).sum(axis=0)
     return w, np.log(weights / weights.sum())
+
+
+def _sign(s: Array) -> Array:
+    return jnp.where(s > 0, 1.0, -1.0)
 
 
 def _with_nodes(values: Array) -> Array:

@@ -1,68 +1,146 @@
-"""log P(h + d ξ + Z ≥ 0) for a standard normal Z and a skewing variable ξ, accurate in the tails."""
+"""log P(h + d ξ + Z ≥ 0), for a standard normal Z and ξ zero, exponential or half-normal.
+
+Φ is the normal distribution function, φ its density, and R(x) = Φ(-x) / φ(x) the Mills ratio. Each
+probability is written in terms of R at positive arguments, and held as exp(exponent) × rest, so
+that nothing underflows or cancels in the tails and one logarithm is enough. Derivatives are in
+closed form. The results have the precision of the arguments.
+"""
+
+from collections.abc import Callable
+from functools import wraps
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import erfc, log_ndtr, logsumexp
+from numpy.polynomial import Chebyshev, Polynomial
+from scipy.special import erfcx
 
 from pyjm.model.linear import Array
 
-_C = float(0.5 * np.log(2 * np.pi))
-_X, _W = np.polynomial.legendre.leggauss(16)
+_PEAK = float(1 / np.sqrt(2 * np.pi))  # φ(0)
+_PIVOT, _DEGREE = 3.0, 16  # of the polynomial for the mean excess, which gives R to 1e-11
+_NO_SKEW = 1e-15  # a smaller d is taken to be this, as 1/d is needed
+# Gauss-Legendre nodes and weights on (0, 1), for an even function.
+_NODES = np.column_stack(np.polynomial.legendre.leggauss(8))[4:].tolist()
+
+# The exponent, the rest, and the probability's derivatives divided by exp(exponent).
+Parts = tuple[Array, Array, tuple[Array, ...]]
 
 
-def log_normal(h: Array) -> Array:
-    return log_ndtr(h)
+def _logarithm_of(parts: Callable[..., Parts]) -> Callable[..., Array]:
+    """The log probability, as a JAX function of arguments of one shape."""
+
+    def with_slopes(*arguments: Array) -> tuple[Array, list[Array]]:
+        exponent, rest, derivatives = parts(*arguments)
+        rest = jnp.maximum(rest, jnp.finfo(rest.dtype).tiny)
+        return exponent + jnp.log(rest), [derivative / rest for derivative in derivatives]
+
+    @jax.custom_jvp
+    @wraps(parts)
+    def logarithm(*arguments: Array) -> Array:
+        return with_slopes(*arguments)[0]
+
+    @logarithm.defjvp
+    def _(arguments: tuple[Array, ...], changes: tuple[Array, ...]) -> tuple[Array, Array]:
+        value, slopes = with_slopes(*arguments)
+        return value, sum(slope * change for slope, change in zip(slopes, changes, strict=True))
+
+    return logarithm
 
 
-def log_half_normal(h: Array, d: Array) -> Array:
-    return _log_skewnorm_cdf(h / jnp.sqrt(1 + d**2), -d)
+@_logarithm_of
+def log_normal(h: Array) -> Parts:
+    """P = Φ(h)."""
+    exponent = jnp.where(h < 0, -h * h / 2, 0.0)
+    density = _PEAK * jnp.exp(jnp.where(h < 0, 0.0, -h * h / 2))
+    tail = density * _mills(jnp.abs(h))[0]
+    return exponent, jnp.where(h < 0, tail, 1 - tail), (density,)
 
 
-def log_exponential(h: Array, d: Array) -> Array:
-    tiny = jnp.abs(d) < 1e-5
-    k = 1 / jnp.where(tiny, 1.0, d)
-    x = jnp.sign(k) * (h + k)
-    xp, xn, hn = jnp.where(x > 0, x, 1.0), jnp.where(x > 0, 0.0, x), jnp.where(h < 0, -h, 1.0)
-    extra = jnp.where(x > 0, _log_mills(xp) - h * h / 2 - _C, h * k + k * k / 2 + log_ndtr(-xn))
-    base = jnp.where(h < 0, _log_mills(hn) - h * h / 2 - _C, log_ndtr(h))
-    gap = jnp.where(h < 0, _log_mills(xp) - _log_mills(hn), extra - base)
-    minus = base + _log1mexp(jnp.where(k < 0, jnp.minimum(gap, -1e-30), -1.0))
-    out = jnp.where(k > 0, jnp.logaddexp(base, extra), minus)
-    return jnp.where(tiny, log_ndtr(h + d), out)
+@_logarithm_of
+def log_exponential(h: Array, d: Array) -> Parts:
+    """P = Φ(h) ± φ(h) R(x), with the sign of d, k = 1/|d| and x = k ± h.
+
+    For x < 0, φ(h) R(x) is exp((x² - h²) / 2) - φ(h) R(-x). The first term is the exponential's
+    own tail.
+    """
+    sign, k = jnp.where(d < 0, -1.0, 1.0), 1 / jnp.maximum(jnp.abs(d), _NO_SKEW)
+    x = k + sign * h
+    (mills_h, excess_h), (mills_x, excess_x) = _mills(jnp.abs(h)), _mills(jnp.abs(x))
+    own_tail = jnp.where(x < 0, k * (x - k / 2), -h * h / 2)
+
+    exponent = jnp.where(h < 0, own_tail, 0.0)
+    density = _PEAK * jnp.exp(-jnp.square(jnp.where(h < 0, jnp.minimum(x, 0), h)) / 2)
+    reflected = jnp.exp(own_tail - exponent) - density * mills_x
+    shift = jnp.where(x < 0, reflected, density * mills_x)
+    rest = jnp.where(h < 0, density * mills_h, 1 - density * mills_h) + sign * shift
+    # R(|h|) - R(|h| + k), without the subtraction.
+    difference = mills_h * mills_x * (k + excess_x - excess_h)
+    rest = jnp.where((h < 0) & (d < 0), density * difference, rest)
+    by_d = k * jnp.where(x < 0, density - x * shift, excess_x * shift) * k
+    return exponent, rest, (k * shift, by_d)
 
 
-def _log1mexp(x: Array) -> Array:
-    return jnp.log(-jnp.expm1(x))
+@_logarithm_of
+def log_half_normal(h: Array, d: Array) -> Parts:
+    """The skew-normal distribution function, which Owen's T would give as a difference.
+
+    With s² = 1 + d², x = |h|/s and y = |d| x, let G be twice the normal probability of the wedge
+    Z₁ > x, Z₂ > |d| Z₁. The tail beyond h is G on the short side, where h and d have one sign, and
+    2Φ(-x) - G on the long side.
+    """
+    size, s = jnp.abs(d), jnp.sqrt(1 + d * d)
+    x = jnp.abs(h) / s
+    y, is_short = size * x, (h < 0) == (d < 0)
+    (mills_x, _), (mills_y, excess_y) = _mills(x), _mills(y)
+    # The ray through the corner (x, y) cuts its quadrant in two. Integrate the narrower part.
+    narrower = _wedge(jnp.abs(h), jnp.minimum(size, 1) / (s + jnp.maximum(size, 1)))
+    wedge = jnp.where(size > 1, narrower, mills_x * mills_y - narrower)
+
+    exponent = jnp.where(h < 0, -jnp.square(jnp.where(is_short, h, x)) / 2, 0.0)
+    at_x = 2 * _PEAK * jnp.exp(jnp.where(h < 0, 0.0, -x * x / 2))  # 2φ(x)
+    at_corner = at_x * _PEAK * jnp.exp(jnp.where((h < 0) & is_short, 0.0, -y * y / 2))  # 2φ(x)φ(y)
+    tail = jnp.where(is_short, at_corner * wedge, at_x * mills_x - at_corner * wedge)
+    by_h = jnp.where(is_short, at_corner * mills_y, at_x - at_corner * mills_y) / s
+    by_d = (at_corner * mills_y * excess_y + jnp.where(is_short, 0.0, at_x * y)) / (s * s)
+    return exponent, jnp.where(h < 0, tail, 1 - tail), (by_h, by_d)
 
 
-def _log_mills(x: Array) -> Array:
-    lo, hi = jnp.where(x < 8, x, 8.0), jnp.where(x < 8, 8.0, x)
-    cf = hi
-    for k in range(12, 0, -1):
-        cf = hi + k / cf
-    return jnp.where(x < 8, jnp.log(erfc(lo / 2**0.5) / 2) + lo**2 / 2 + _C, -jnp.log(cf))
+def _wedge(r: Array, tan_half_angle: Array) -> Array:
+    """The normal probability of a wedge of up to 45°, over the density at its corner.
+
+    The corner is r from the origin, and one edge points straight away from it. In polar
+    coordinates about the corner this is ∫ (1 - u R(u)) da, where u = r cos a.
+    """
+    total = 0.0
+    for node, weight in _NODES:
+        half_da = 1 / (1 + jnp.square(node * tan_half_angle))
+        mills, excess = _mills(r * (2 * half_da - 1))
+        total += weight * half_da * mills * excess
+    return 2 * tan_half_angle * total
 
 
-@jax.custom_jvp
-def _log_skewnorm_cdf(h: Array, a: Array) -> Array:
-    x, b = jnp.abs(h), jnp.abs(a)
-    rate, curv = x + b * jnp.maximum(b * x, 0.8), 1 + b * b
-    span = 48 / (rate + jnp.sqrt(rate**2 + 48 * curv))
-    t = x[..., None] + span[..., None] * (_X + 1) / 2
-    bt = b[..., None] * t
-    terms = _log_mills(bt) - (t * t + bt * bt) / 2 + np.log(_W)
-    thin = logsumexp(terms, -1) + jnp.log(span) - 2 * _C
-    lq = _log_mills(x) - x * x / 2 - _C
-    thick = lq + jnp.log(2 - jnp.exp(jnp.minimum(thin - lq, 0.0)))
-    tail = jnp.where((h <= 0) == (a >= 0), thin, thick)
-    return jnp.where(h <= 0, tail, _log1mexp(tail))
+def _mills(x: Array) -> tuple[Array, Array]:
+    """R(x) and the mean excess c(x) = E(Z - x | Z > x), for x ≥ 0. R = 1/(x + c): 1 - xR = cR."""
+    inverse = 1 / (x + _PIVOT)
+    t, excess = 1 - 2 * _PIVOT * inverse, 0.0
+    for coefficient in _EXCESS:
+        excess = excess * t + coefficient
+    excess *= inverse
+    return 1 / (x + excess), excess
 
 
-@_log_skewnorm_cdf.defjvp
-def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
-    (h, a), (dh, da) = primals, tangents
-    out = _log_skewnorm_cdf(h, a)
-    gh = 2 * jnp.exp(jnp.minimum(log_ndtr(a * h) - h * h / 2 - _C - out, 300.0))
-    ga = -jnp.exp(jnp.minimum(-h * h * (1 + a * a) / 2 - out, 300.0)) / (np.pi * (1 + a * a))
-    return out, gh * dh + ga * da
+def _fit_excess() -> list[float]:
+    """(x + pivot) c(x) as a polynomial in t = (x - pivot)/(x + pivot), highest power first."""
+
+    def exact(t: Array) -> Array:
+        x = _PIVOT * (1 + t) / (1 - t)
+        fraction = np.zeros_like(x)  # Laplace's continued fraction, for where 1/R - x cancels
+        for j in range(200, 0, -1):
+            fraction = j / (x + fraction)
+        return (x + _PIVOT) * np.where(x > 3, fraction, 2 * _PEAK / erfcx(x / np.sqrt(2)) - x)
+
+    return Chebyshev.interpolate(exact, _DEGREE).convert(kind=Polynomial).coef[::-1].tolist()
+
+
+_EXCESS = _fit_excess()
