@@ -1,11 +1,13 @@
 """Bayesian joint models of repeated measurements and an event."""
 
 from pyjm.datasets import load_data
+from pyjm.design.joint_errors import JointErrors
 from pyjm.design.layouts import crisk_setup, multi_state_rows
 from pyjm.errors import ConvergenceWarning, DataWarning, InputError
+from pyjm.fits.binary import BinaryFit, binary_fit
 from pyjm.fits.comparison import compare_jm
 from pyjm.fits.event import CoxFit, SurvregFit, cox_fit, survreg
-from pyjm.fits.joint import JointFit, mv_joint_model_bayes
+from pyjm.fits.joint import BinaryJointFit, JointFit, mv_joint_model_bayes
 from pyjm.fits.loading import load_fit
 from pyjm.fits.mixed import MixedFit, mvglmer
 from pyjm.fits.prediction import expected_event_time, survfit_jm
@@ -15,14 +17,18 @@ from pyjm.fits.validation import cross_validate
 __version__ = "0.1.0"
 
 __all__ = [
+    "BinaryFit",
+    "BinaryJointFit",
     "ConvergenceWarning",
     "CoxFit",
     "DataWarning",
     "InputError",
+    "JointErrors",
     "JointFit",
     "MixedFit",
     "SurvregFit",
     "auc_jm",
+    "binary_fit",
     "calibration_jm",
     "cindex_jm",
     "compare_jm",
@@ -53,6 +59,7 @@ _FROM_R = {
     "calibration_plot": "calibration_jm",
     "msprep": "multi_state_rows",
     "coxph": "cox_fit",
+    "glm": "binary_fit",
     "lme": "mvglmer",
     "lmer": "mvglmer",
     "glmer": "mvglmer",

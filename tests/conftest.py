@@ -1,8 +1,10 @@
+import warnings
+
 import matplotlib
 import pytest
 
 import pyjm
-from pyjm.fits.sampled import SampledFit
+from pyjm.fits.bayesian import BayesianFit
 
 matplotlib.use("Agg")
 
@@ -54,6 +56,30 @@ def fit_tve(fit1):
 
 
 @pytest.fixture
+def scans():
+    """The visits of the first 120 subjects of the simulated fetal-growth study."""
+    return pyjm.load_data("fetal").query("id <= 120")
+
+
+@pytest.fixture
+def births():
+    return pyjm.load_data("fetal.id").query("id <= 120")
+
+
+@pytest.fixture(scope="session")
+def sgtn():
+    """The paper's largest model, on ``scans`` and ``births``. Its chains are far too short."""
+    scans, births = (pyjm.load_data(name).query("id <= 120") for name in ("fetal", "fetal.id"))
+    short = {"chains": 2, "draws": 50, "warmup": 40, "progress": False}
+    formulas = [f"{y} ~ Age + tps(ga, degree = 2, knots = 26) + (ga | id)" for y in ("BPD", "MAD")]
+    errors = pyjm.JointErrors(tails="t", skew="half_normal", by="visit")
+    mixed = pyjm.mvglmer(formulas, scans, errors=errors, **short)
+    event = pyjm.binary_fit("macrosomia ~ Age + BMI", births, "t", "half_normal", **short)
+    with warnings.catch_warnings(action="ignore", category=pyjm.ConvergenceWarning):
+        return pyjm.mv_joint_model_bayes(mixed, event, "ga", at=39, **short)
+
+
+@pytest.fixture
 def unsampled(monkeypatch):
-    """Make a joint fit stop once its model is built: designs can be tested without sampling."""
-    monkeypatch.setattr(SampledFit, "_run", None)
+    """Make a fit stop once its model is built: designs can be tested without sampling."""
+    monkeypatch.setattr(BayesianFit, "_run", None)

@@ -12,6 +12,8 @@ from pyjm.errors import InputError, unknown
 from pyjm.inference.diagnostics import diagnose, monte_carlo_error
 from pyjm.model.linear import Array
 
+INTERVALS = ("quantile", "hpd")
+
 
 @dataclass(frozen=True)
 class Posterior:
@@ -73,22 +75,58 @@ def percent(probability: float) -> str:
     return f"{100 * probability:.6g}%"
 
 
-def estimates(draws: pd.DataFrame, level: float) -> pd.DataFrame:
+def interval_ends(values: Array, level: float, kind: str = "quantile") -> Array:
+    """The (2, p) credible limits of (draws, p) values: with equal tails, or the shortest."""
+    tails = tail_probabilities(level)
+    if not (isinstance(kind, str) and kind in INTERVALS):
+        raise unknown("interval", kind, INTERVALS)
+    if kind == "quantile":
+        return np.quantile(values, tails, axis=0)
+    ordered, size = np.sort(values, axis=0), len(values)
+    gap = min(max(round(level * size), 1), size - 1)  # as in R's coda
+    first = (ordered[gap:] - ordered[: size - gap]).argmin(axis=0)
+    return np.take_along_axis(ordered, first + np.array([[0], [gap]]), axis=0)
+
+
+def interval_names(level: float, kind: str) -> list[str]:
+    return (
+        ["HPD lower", "HPD upper"]
+        if kind == "hpd"
+        else list(map(percent, tail_probabilities(level)))
+    )
+
+
+def _interval_and_p(values: Array, level: float, kind: str) -> dict[str, Array]:
+    ends = interval_ends(values, level, kind)
+    return dict(zip(interval_names(level, kind), ends, strict=True)) | {
+        "P": 2 * np.minimum((values > 0).mean(axis=0), (values < 0).mean(axis=0))
+    }
+
+
+def medians(draws: pd.DataFrame, level: float, interval: str) -> pd.DataFrame:
+    """For quantities that may have no mean, such as a ratio whose denominator can be near 0."""
+    values = draws.to_numpy()
+    columns = {"Median": np.median(values, axis=0), **_interval_and_p(values, level, interval)}
+    return pd.DataFrame(columns | _diagnostics(draws), index=draws.columns)
+
+
+def _diagnostics(draws: pd.DataFrame) -> dict[str, Array]:
+    found = diagnose(by_chain(draws))
+    return {"Rhat": found.rhat, "ESS_bulk": found.ess_bulk, "ESS_tail": found.ess_tail}
+
+
+def estimates(draws: pd.DataFrame, level: float, interval: str = "quantile") -> pd.DataFrame:
     """JMbayes's columns, then the convergence diagnostics.
 
     StErr is the Monte Carlo error of the mean, and P twice the smaller tail on a side of zero.
     """
     chains, values = by_chain(draws), draws.to_numpy()
-    diagnostics = diagnose(chains)
     columns = {
         "PostMean": values.mean(axis=0),
         "StDev": values.std(axis=0, ddof=1),
         "StErr": monte_carlo_error(chains),
-        **{percent(p): np.quantile(values, p, axis=0) for p in tail_probabilities(level)},
-        "P": 2 * np.minimum((values > 0).mean(axis=0), (values < 0).mean(axis=0)),
-        "Rhat": diagnostics.rhat,
-        "ESS_bulk": diagnostics.ess_bulk,
-        "ESS_tail": diagnostics.ess_tail,
+        **_interval_and_p(values, level, interval),
+        **_diagnostics(draws),
     }
     return pd.DataFrame(columns, index=draws.columns)
 
@@ -101,13 +139,13 @@ def band(values: Array, level: float) -> pd.DataFrame:
     )
 
 
-def covariance_table(lower_triangles: Array, names: Sequence[str]) -> pd.DataFrame:
+def covariance_table(
+    lower_triangles: Array, names: Sequence[str], label: str = "StdDev"
+) -> pd.DataFrame:
     """The posterior means of the standard deviations and correlations, from draws of D."""
     rows, columns = np.tril_indices(len(names))
     sd = np.sqrt(lower_triangles[:, rows == columns])
     correlation = np.eye(len(names))
     means = (lower_triangles / sd[:, rows] / sd[:, columns]).mean(axis=0)
     correlation[rows, columns] = correlation[columns, rows] = means
-    return pd.DataFrame(
-        np.c_[sd.mean(axis=0), correlation], index=names, columns=["StdDev", *names]
-    )
+    return pd.DataFrame(np.c_[sd.mean(axis=0), correlation], index=names, columns=[label, *names])

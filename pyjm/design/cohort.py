@@ -1,8 +1,9 @@
 """Join the longitudinal tables to the event table, subject by subject."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Generic, Protocol, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from pyjm.design.subjects import match_subjects
 from pyjm.design.tables import Table
 from pyjm.design.transitions import SAME_TIME, Process, learn_process
 from pyjm.errors import DataWarning, InputError, count, listing, unknown, warn
-from pyjm.formula import Factor, read_column
+from pyjm.formula import Factor, Formula, read_column
 from pyjm.model.linear import Array
 
 LATE_VISITS = ("error", "drop", "keep")
@@ -31,16 +32,55 @@ class Visits:
         return Visits(self.outcome.take(rows), self.subject[rows], self.time[rows])
 
 
+class EventRows(Protocol):
+    """The rows of an event table, of either kind of event."""
+
+    @property
+    def formula(self) -> Formula: ...
+    @property
+    def table(self) -> Table: ...
+    @property
+    def incomplete(self) -> Table: ...
+    @property
+    def incomplete_columns(self) -> tuple[str, ...]: ...
+    def take(self, rows: Array) -> Self: ...
+
+
+E = TypeVar("E", bound=EventRows)
+
+
 @dataclass(frozen=True)
-class Cohort:
+class Roster(Generic[E]):
+    """Subjects, with their visits and their rows of the event table."""
+
     ids: pd.Index
     time_var: str
     visits: tuple[Visits, ...]
-    events: Events  # sorted by subject, transition and time
+    events: E
     subject: Array  # of each row of events
+    notes: tuple[str, ...] = field(default=(), kw_only=True)  # what was left out or kept on request
+
+    def name(self, subjects: Array) -> str:
+        """``2 subjects (id 4, 9)``."""
+        return name_subjects(self.ids, subjects)
+
+    def only(self, is_kept: Array) -> Self:
+        rows = is_kept[self.subject]
+        return replace(
+            self,
+            ids=self.ids[is_kept],
+            visits=visits_of(self.visits, is_kept),
+            events=self.events.take(rows),
+            subject=_renumbered(self.subject[rows], is_kept),
+        )
+
+
+@dataclass(frozen=True)
+class Cohort(Roster[Events]):
+    """Subjects who are followed in time. Their rows are sorted by subject, transition and time."""
+
     transition: Array
     process: Process
-    notes: tuple[str, ...] = ()  # what was left out or kept on request
 
     @cached_property
     def end(self) -> Array:
@@ -61,9 +101,18 @@ class Cohort:
         times = replace(times, lower=times.lower.clip(time), upper=times.upper.clip(time))
         return replace(self, events=replace(self.events, times=times))
 
-    def name(self, subjects: Array) -> str:
-        """``2 subjects (id 4, 9)``."""
-        return name_subjects(self.ids, subjects)
+    def only(self, is_kept: Array) -> Self:
+        return replace(super().only(is_kept), transition=self.transition[is_kept[self.subject]])
+
+
+def visits_of(visits: Sequence[Visits], is_kept: Array) -> tuple[Visits, ...]:
+    """Those of some of the subjects, who are numbered afresh."""
+    kept = [own.take(is_kept[own.subject]) for own in visits]
+    return tuple(replace(own, subject=_renumbered(own.subject, is_kept)) for own in kept)
+
+
+def _renumbered(subject: Array, is_kept: Array) -> Array:
+    return (np.cumsum(is_kept) - 1).astype(np.int32)[subject]
 
 
 def join(
@@ -76,8 +125,23 @@ def join(
 ) -> Cohort:
     if not isinstance(late_visits, str) or late_visits not in LATE_VISITS:
         raise unknown("choice of late_visits", late_visits, LATE_VISITS)
+    roster, incomplete = matched(outcomes, with_ids(events, outcomes[0].group), time_var)
+    cohort = _assembled(roster, recurrent)
+    needed = [outcome.covariates for outcome in outcomes]
+    is_kept, notes = usable_subjects(cohort, incomplete, drop_subjects, needed)
+    if not is_kept.all():
+        # A kind of event may go with those who are left out, so the kinds are learnt afresh.
+        kept = cohort.only(is_kept)
+        cohort = _assembled(replace(kept, events=kept.events.without_empty_strata()), recurrent)
+    cohort.events.check_estimable()
+    settled = _settle_late_visits(replace(cohort, notes=notes), late_visits)
+    _check_time_scales(cohort)
+    return settled
+
+
+def matched(outcomes: Sequence[Outcome], events: E, time_var: str) -> tuple[Roster[E], Array]:
+    """Everyone who is in any table, and whose the event table's incomplete rows are."""
     tables = [outcome.table for outcome in outcomes]
-    events = with_ids(events, str(tables[0].id_column))
     ids, (*visited, subject, incomplete) = match_subjects(
         [*tables, events.table, events.incomplete]
     )
@@ -86,46 +150,32 @@ def join(
             f"No id is in both tables: the measurements are of {name_subjects(ids, visited[0])}, "
             f"and the event table has {name_subjects(ids, subject)}. Write the ids alike in both."
         )
-    visits = [
+    visits = tuple(
         Visits(outcome, places, visit_times(outcome, time_var))
         for outcome, places in zip(outcomes, visited, strict=True)
-    ]
-    cohort = _assembled(ids, time_var, visits, events, subject, recurrent)
-    is_kept, notes = _usable_subjects(cohort, incomplete, drop_subjects)
-    if not is_kept.all():
-        # A kind of event may go with those who are left out, so the kinds are learnt afresh.
-        kept = with_subjects(cohort, is_kept)
-        events = kept.events.without_empty_strata()
-        cohort = _assembled(kept.ids, time_var, kept.visits, events, kept.subject, recurrent)
-    cohort.events.check_estimable()
-    settled = _settle_late_visits(replace(cohort, notes=notes), late_visits)
-    _check_time_scales(cohort)
-    return settled
+    )
+    return Roster(ids, time_var, visits, events, subject), incomplete
 
 
-def _assembled(
-    ids: pd.Index,
-    time_var: str,
-    visits: Sequence[Visits],
-    events: Events,
-    subject: Array,
-    recurrent: str | None,
-) -> Cohort:
+def _assembled(roster: Roster[Events], recurrent: str | None) -> Cohort:
+    events, subject = roster.events, roster.subject
     process = learn_process(events, subject, recurrent)
     transition = process.of_rows(events)
-    process.check_rows(events, subject, transition, partial(name_subjects, ids))
+    process.check_rows(events, subject, transition, roster.name)
     order = np.lexsort([events.times.entry, transition, subject])
-    return Cohort(
-        ids, time_var, tuple(visits), events.take(order), subject[order], transition[order], process
-    )
+    rows = (events.take(order), subject[order], transition[order])
+    return Cohort(roster.ids, roster.time_var, roster.visits, *rows, process)
 
 
-def _usable_subjects(
-    cohort: Cohort, incomplete: Array, drop_subjects: bool
+def usable_subjects(
+    cohort: Roster, incomplete: Array, drop_subjects: bool, needed: Sequence[Sequence[str]]
 ) -> tuple[Array, tuple[str, ...]]:
-    """Who is kept, and the summary's notes on the rest."""
+    """Who is kept, and the summary's notes on the rest.
+
+    ``needed`` lists the columns without which each marker cannot enter the event model.
+    """
     is_kept, notes = np.ones(len(cohort.ids), bool), []
-    for is_lost, problem in _unusable_subjects(cohort, incomplete):
+    for is_lost, problem in _unusable_subjects(cohort, incomplete, needed):
         if (is_lost := is_lost & is_kept).any():
             is_kept &= ~is_lost
             if not (drop_subjects and is_kept.any()):
@@ -143,18 +193,22 @@ def name_subjects(ids: pd.Index, subjects: Array) -> str:
     return f"{count(len(subjects), 'subject')} ({ids.name} {listing(ids[subjects])})"
 
 
-def with_ids(events: Events, group: str) -> Events:
+def with_ids(events: E, group: str) -> E:
     name = events.formula.cluster or group
-    if name not in events.table.frame:
+    tables: dict[str, Any] = {
+        "table": keyed_by(events.table, name),
+        "incomplete": keyed_by(events.incomplete, name),
+    }
+    return replace(events, **tables)  # type: ignore[type-var]
+
+
+def keyed_by(event_table: Table, name: str) -> Table:
+    if name not in event_table.frame:
         raise InputError(
             f"The event table has no column {name!r} to join it to the measurements by. If the "
             "subjects' id has another name there, add + cluster(that_name) to the event formula."
         )
-    return replace(
-        events,
-        table=replace(events.table, id_column=name),
-        incomplete=replace(events.incomplete, id_column=name),
-    )
+    return replace(event_table, id_column=name)
 
 
 def visit_times(outcome: Outcome, time_var: str) -> Array:
@@ -174,17 +228,19 @@ def visit_times(outcome: Outcome, time_var: str) -> Array:
     return time
 
 
-def _unusable_subjects(cohort: Cohort, incomplete: Array) -> list[tuple[Array, str]]:
+def _unusable_subjects(
+    cohort: Roster, incomplete: Array, needed: Sequence[Sequence[str]]
+) -> list[tuple[Array, str]]:
     everyone = np.arange(len(cohort.ids))
     missing = listing(cohort.events.incomplete_columns)
     problems = [
         (np.isin(everyone, incomplete), f"{missing} is missing in the event table"),
         (~np.isin(everyone, cohort.subject), "there is no row in the event table"),
     ]
-    for visits in cohort.visits:
+    for visits, columns in zip(cohort.visits, needed, strict=True):
         # A marker is needed for as long as a subject is at risk, whether or not it was measured.
         outcome = visits.outcome
-        covariates = [name for name in outcome.covariates if name != cohort.time_var]
+        covariates = [name for name in columns if name != cohort.time_var]
         known = visits.subject[_is_complete(outcome.table, covariates) | outcome.is_used]
         if set(covariates) <= set(cohort.events.table.frame):
             unseen = ~np.isin(cohort.subject, visits.subject)
@@ -203,17 +259,7 @@ def _is_complete(table: Table, columns: Sequence[str]) -> Array:
 
 
 def with_subjects(cohort: Cohort, is_kept: Array) -> Cohort:
-    place = (np.cumsum(is_kept) - 1).astype(np.int32)
-    visits = [visits.take(is_kept[visits.subject]) for visits in cohort.visits]
-    rows = is_kept[cohort.subject]
-    return replace(
-        cohort,
-        ids=cohort.ids[is_kept],
-        visits=tuple(replace(v, subject=place[v.subject]) for v in visits),
-        events=cohort.events.take(rows),
-        transition=cohort.transition[rows],
-        subject=place[cohort.subject[rows]],
-    )
+    return cohort.only(is_kept)
 
 
 def _check_time_scales(cohort: Cohort) -> None:

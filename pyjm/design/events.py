@@ -4,7 +4,7 @@ With a factor status, each row of the table becomes one row for each cause, and 
 own stratum and its own columns. So competing risks need nothing more of the code that follows.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
@@ -23,6 +23,7 @@ from pyjm.design.timeline import moments
 from pyjm.errors import InputError, listing
 from pyjm.formula import (
     Design,
+    Expr,
     Formula,
     as_factor,
     columns_in,
@@ -53,6 +54,10 @@ class EventModel:
     @property
     def surv(self) -> Surv:
         return Surv.parse(self.formula.response, self.memory)
+
+    @property
+    def response_columns(self) -> Sequence[str]:
+        return self.surv.columns
 
     @property
     def covariates(self) -> tuple[str, ...]:
@@ -187,17 +192,14 @@ def read_events(text: str, data: Any) -> Events:
     surv, covariates = Surv.parse(formula.response, memory), _covariates(formula)
     if formula.random:
         raise InputError(f"In {text!r}: an event model cannot have random effects.")
-    refuse_outcome_as_covariate(surv, covariates, text)
+    refuse_times_as_covariate(surv, covariates, text)
     table = Table.of(data, "the event table", formula.cluster)
     clusters = [formula.cluster] if formula.cluster else []
     table = table.take(table.order([*surv.columns, *covariates, *clusters]))
 
     gaps = table.gaps(formula.fixed, *formula.strata)
     gaps[deparse(surv.call)] = surv.read(table).is_missing
-    is_complete = ~gaps.any(axis=1).to_numpy()
-    missing = tuple(gaps.columns[gaps.any()])
-    if not is_complete.any():
-        raise InputError(f"No row of the event table is complete: {listing(missing)} is missing.")
+    is_complete, missing = split_incomplete(gaps)
     complete = table.take(is_complete)
     if formula.cluster:
         match_subjects([complete])  # refuses missing ids
@@ -213,6 +215,14 @@ def read_events(text: str, data: Any) -> Events:
     return replace(events, incomplete=table.take(~is_complete), incomplete_columns=missing)
 
 
+def split_incomplete(gaps: pd.DataFrame) -> tuple[Array, tuple[str, ...]]:
+    """Which rows of the event table are complete, and what the others lack."""
+    is_complete, missing = ~gaps.any(axis=1).to_numpy(), tuple(gaps.columns[gaps.any()])
+    if not is_complete.any():
+        raise InputError(f"No row of the event table is complete: {listing(missing)} is missing.")
+    return is_complete, missing
+
+
 def rows_by_cause(surv: Surv, table: Table, causes: Sequence[str]) -> tuple[Table, Times, Array]:
     """The table's rows once for each cause, with their times and the number of that cause."""
     times, kinds = surv.read(table), max(len(causes), 1)
@@ -224,15 +234,21 @@ def rows_by_cause(surv: Surv, table: Table, causes: Sequence[str]) -> tuple[Tabl
     return table.take(row), times, cause
 
 
-def refuse_outcome_as_covariate(surv: Surv, covariates: tuple[str, ...], text: str) -> None:
+def refuse_times_as_covariate(surv: Surv, covariates: Sequence[str], text: str) -> None:
     outcome = {name for expr in surv.outcome_parts for name in columns_in(expr)}
     if surv.is_start_stop:  # as age is, in Surv(age, age + years, status)
         outcome -= set(columns_in(surv.arguments["time"]))
-    if leaks := [name for name in covariates if name in outcome]:
+    remedy = " For a covariate or an effect that changes with time, use start/stop rows."
+    refuse_outcome_as_covariate(surv.call, outcome, covariates, text, remedy)
+
+
+def refuse_outcome_as_covariate(
+    response: Expr, columns: Collection[str], covariates: Sequence[str], text: Any, remedy: str = ""
+) -> None:
+    if leaks := [name for name in covariates if name in columns]:
         raise InputError(
-            f"In {text!r}: {listing(leaks)} is part of the outcome {deparse(surv.call)}, so it "
-            "cannot be a covariate. For a covariate or an effect that changes with time, use "
-            "start/stop rows."
+            f"In {text!r}: {listing(leaks)} is part of the outcome {deparse(response)}, so it "
+            f"cannot be a covariate.{remedy}"
         )
 
 

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from pyjm.design.associations import placed, term_columns, term_curve
 from pyjm.design.baselines import Baseline
 from pyjm.design.cohort import Cohort
-from pyjm.design.curves import Curve, History
+from pyjm.design.curves import Curve
 from pyjm.design.events import MAX_BASELINES, EventModel, spread_by_cause
 from pyjm.design.intervals import Intervals, quadrature, risk_intervals, thirds
 from pyjm.design.modifiers import (
@@ -19,11 +20,10 @@ from pyjm.design.modifiers import (
     interaction_terms,
     learn_modifier,
 )
-from pyjm.design.terms import FORMS, Term
+from pyjm.design.terms import Term
 from pyjm.design.timeline import moments
 from pyjm.design.transitions import Process, with_columns
 from pyjm.errors import DataWarning, InputError, listing, warn
-from pyjm.formula import Design
 from pyjm.model.hazard import Association, Hazard
 from pyjm.model.hazard_priors import HazardInput
 from pyjm.model.linear import Array, LinearPredictor
@@ -58,6 +58,10 @@ class HazardModel:
         return self.process.recurrent is not None
 
     @property
+    def gamma_names(self) -> list[str]:
+        return list(self.event.names)
+
+    @property
     def alpha_names(self) -> list[str]:
         terminal = [t for t in self.process.transitions if self.has_frailty and not t.is_recurrent]
         names = [name for modifier in self.modifiers for name in modifier.names]
@@ -75,11 +79,7 @@ class HazardModel:
 
     def curves(self, cohort: Cohort) -> list[Curve]:
         """The marker's design that each term is made from, for this cohort."""
-        designs = [(term.fixed, *term.random) for term in self.terms]
-        return [
-            marker_curve(cohort, term.outcome, own, self.span)
-            for term, own in zip(self.terms, designs, strict=True)
-        ]
+        return [term_curve(cohort, term, cohort.end, self.span) for term in self.terms]
 
     def jumps(self, cohort: Cohort, curves: Sequence[Curve], intervals: Intervals) -> Array:
         """The moments at which the hazard is not smooth."""
@@ -185,13 +185,6 @@ def design_hazard(
     return HazardDesign(**vars(model), carried_forward=changing, arrays=arrays)
 
 
-def marker_curve(cohort: Cohort, outcome: int, designs: tuple[Design, ...], span: float) -> Curve:
-    history = History.of_marker(cohort.visits[outcome], designs, cohort.time_var, cohort.name)
-    history = history.completed(cohort.events.table, cohort.subject)
-    history.require(cohort.subject, cohort.visits[outcome].outcome.name, cohort.name)
-    return Curve(designs, history, cohort.time_var, cohort.end, span)
-
-
 def _check_strata(cohort: Cohort) -> None:
     events = cohort.events
     if len(events.strata) > MAX_BASELINES:
@@ -219,22 +212,10 @@ def _check_first_events(model: HazardModel, cohort: Cohort, intervals: Intervals
 def _predictor(
     cohort: Cohort, term: Term, curve: Curve, intervals: Intervals, times: Array
 ) -> LinearPredictor:
-    """The term's columns, placed against all of its outcome's β and b."""
     middle = (intervals.start + intervals.stop) / 2
     lagged = [np.maximum(time - term.lag, 0) for time in (times, middle)]
-    try:
-        columns = FORMS[term.form].columns(curve, intervals.subject, *lagged, **term.options)
-    except InputError as error:
-        raise InputError(f"{term.name} cannot be computed between visits. {error}") from None
-    columns = _finite(columns, term, cohort, intervals)
-    outcome, p = cohort.visits[term.outcome].outcome, len(term.fixed_index)
-    to_fixed = np.eye(len(outcome.fixed.names))[:, list(term.fixed_index)]
-    to_random = np.eye(len(outcome.random_names))[:, list(term.random_index)]
-    return LinearPredictor(
-        np.tensordot(to_fixed, columns[:p], axes=1),
-        np.tensordot(to_random, columns[p:-1], axes=1),
-        columns[-1],
-    )
+    columns = term_columns(term, curve, intervals.subject, *lagged)
+    return placed(cohort, term, _finite(columns, term, cohort, intervals))
 
 
 def _finite(columns: Array, term: Term, cohort: Cohort, intervals: Intervals) -> Array:

@@ -4,6 +4,7 @@ They come from the event table, except that the event time and the visit time ru
 """
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +12,7 @@ import pandas as pd
 
 from pyjm.design.cohort import Cohort
 from pyjm.design.curves import find_steps, time_steps
-from pyjm.design.events import by_cause, refuse_outcome_as_covariate
+from pyjm.design.events import by_cause, refuse_times_as_covariate
 from pyjm.design.intervals import Intervals
 from pyjm.design.tables import Table
 from pyjm.design.terms import Term, one_sided
@@ -93,26 +94,40 @@ def covariates_of(terms: Terms, cohort: Cohort) -> list[str]:
 
 
 def learn_modifier(term: Term, cohort: Cohort, intervals: Intervals) -> Modifier:
-    terms, table = interaction_terms(term), cohort.events.table
+    terms, events = interaction_terms(term), cohort.events
     clocks = tuple(name for name in terms.columns if name in _clocks(cohort))
-    covariates = covariates_of(terms, cohort)
-    refuse_outcome_as_covariate(cohort.events.surv, tuple(covariates), str(term.interaction))
+    refuse_times_as_covariate(events.surv, covariates_of(terms, cohort), str(term.interaction))
+    # Splines of time are learnt from the event times, however follow-up was split into rows.
+    times = cohort.end[intervals.subject]
+    return modifier_of(term, events.table, intervals.row, clocks, times, events.causes)
+
+
+def modifier_of(
+    term: Term,
+    table: Table,
+    rows: Array,
+    clocks: tuple[str, ...] = (),
+    times: Array = None,
+    causes: Sequence[str] = (),
+) -> Modifier:
+    """Learn a term's interaction from rows of the event table, with its clocks at these times."""
+    terms = interaction_terms(term)
+    covariates = [name for name in terms.columns if name not in clocks]
     is_missing = table.gaps(*map(Name, covariates)).any(axis=1)
     if is_missing.any():
         raise InputError(
             f"The interaction {term.interaction!r} has a missing value in "
             f"{table.where(is_missing)}. Fill it in, or remove those subjects."
         )
-    # Splines of time are learnt from the event times, however follow-up was split into rows.
     with table.blamed():
-        frame = _timed(terms, table, intervals.row, clocks, cohort.end[intervals.subject])
+        frame = _timed(terms, table, rows, clocks, times)
         splines = [v for v in terms.distinct_variables if _is_tve(v, clocks)]
         # A spline of its own already spans the constant.
         has_own = any(variables == (v,) for v in splines for variables in terms.variables)
         design = learn_design(terms, frame, drop_intercept=has_own)
 
     names = tuple(term.name + ("" if n == "(Intercept)" else f":{n}") for n in design.names)
-    names = by_cause(names, cohort.events.causes)
+    names = by_cause(names, causes)
     effects = [effect for spline in splines for effect in _effects(spline, design, names)]
     in_curves = [j for effect in effects for j in effect.columns]
     if len(set(in_curves)) < len(in_curves):
@@ -132,8 +147,16 @@ def _timed(
     return table.frame[covariates].iloc[rows].assign(**dict.fromkeys(clocks, times))
 
 
+def has_tve(terms: Terms) -> bool:
+    return any(map(_tve_calls, terms.distinct_variables))
+
+
+def _tve_calls(variable: Expr) -> list[Call]:
+    return [node for node in walk(variable) if isinstance(node, Call) and node.function == "tve"]
+
+
 def _is_tve(variable: Expr, clocks: tuple[str, ...]) -> bool:
-    calls = [node for node in walk(variable) if isinstance(node, Call) and node.function == "tve"]
+    calls = _tve_calls(variable)
     if calls and (calls != [variable] or calls[0].arguments[0] not in [Name(c) for c in clocks]):
         raise InputError(
             f"In {deparse(variable)}: tve() must stand by itself, and its first argument must be "

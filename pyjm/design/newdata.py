@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyjm.design.cohort import Cohort, Visits, name_subjects, visit_times, with_ids
+from pyjm.design.cohort import Cohort, Visits, name_subjects, visit_times, visits_of, with_ids
 from pyjm.design.curves import History
 from pyjm.design.events import Events, rows_by_cause
 from pyjm.design.hazard import HazardModel
@@ -51,12 +51,7 @@ class NewSubjects:
         if is_kept.all():
             return self
         place = np.cumsum(is_kept) - 1
-        visits = [visits.take(is_kept[visits.subject]) for visits in self.visits]
-        kept = replace(
-            self,
-            ids=self.ids[is_kept],
-            visits=tuple(replace(v, subject=place[v.subject]) for v in visits),
-        )
+        kept = replace(self, ids=self.ids[is_kept], visits=visits_of(self.visits, is_kept))
         if self.events is None:
             return kept
         rows = is_kept[self.event_subject]
@@ -99,51 +94,70 @@ def read_new(
     hazard: HazardModel | None,
     newdata: Any,
     event_data: Any,
+    also: Sequence[str] = (),
 ) -> NewSubjects:
-    group, given = markers[0].group, one_each("newdata", newdata, len(markers))
-    distinct = {id(data): data for data in given}
-    copies = {key: Table.of(data, "newdata", group) for key, data in distinct.items()}
-    copies = {key: _narrowed(table, markers, time_var, hazard) for key, table in copies.items()}
-    tables = [copies[id(data)] for data in given]
-    events = None
+    """``also`` names any other columns of ``newdata`` that the fit reads."""
+    needed, optional = list(also), hazard.event.surv.columns if hazard else ()
+    if hazard:
+        needed += [*hazard.covariates, *(name for term in hazard.terms for name in term.columns)]
+    tables, events = read_tables(markers, time_var, newdata, needed, optional), None
     if event_data is not None:
         if hazard is None:
             raise InputError("A mixed model has no use for event_data.")
-        events = with_ids(_read_history(hazard, event_data), group)
+        events = with_ids(_read_history(hazard, event_data), markers[0].group)
     ids, subjects = match_subjects([*tables, *([events.table] if events else [])])
+    visits = read_visits(markers, time_var, tables, subjects)
+    new = NewSubjects(ids, time_var, visits, events, subjects[-1] if events else None)
+    if events:
+        check_same_subjects(new, new.event_subject)
+    return new
+
+
+def read_tables(
+    markers: Sequence[MarkerModel],
+    time_var: str,
+    newdata: Any,
+    also: Sequence[str],
+    optional: Sequence[str] = (),
+) -> list[Table]:
+    """A table for each marker, without the columns that are not read: each slows a selection."""
+    group, given = markers[0].group, one_each("newdata", newdata, len(markers))
+    needed = {group, time_var, *also}
+    for marker in markers:
+        needed |= {*marker.covariates, *columns_in(marker.response)}
+
+    def narrowed(data: Any) -> Table:
+        table = Table.of(data, "newdata", group)
+        if not needed <= set(table.frame):  # an error may have to list the others
+            return table
+        is_read = table.frame.columns.isin({*needed, *optional})
+        return replace(table, frame=table.frame.loc[:, is_read])
+
+    distinct = {id(data): data for data in given}
+    copies = {key: narrowed(data) for key, data in distinct.items()}
+    return [copies[id(data)] for data in given]
+
+
+def read_visits(
+    markers: Sequence[MarkerModel],
+    time_var: str,
+    tables: Sequence[Table],
+    subjects: Sequence[Array],
+) -> tuple[Visits, ...]:
     visits = []
     for marker, table, subject in zip(markers, tables, subjects, strict=False):
         # The order of a sum should not depend on the order of the rows.
         order = table.order([time_var, *marker.covariates, *columns_in(marker.response)], subject)
         outcome = _read_outcome(marker, table.take(order))
         visits.append(Visits(outcome, subject[order], visit_times(outcome, time_var)))
-    new = NewSubjects(ids, time_var, tuple(visits), events, subjects[-1] if events else None)
-    if events:
-        _check_same_subjects(new)
-    return new
+    return tuple(visits)
 
 
-def _narrowed(
-    table: Table, markers: Sequence[MarkerModel], time_var: str, hazard: HazardModel | None
-) -> Table:
-    """Without the columns that are not read, as each one slows every selection of rows."""
-    needed, optional = {markers[0].group, time_var}, set()
-    for marker in markers:
-        needed |= {*marker.covariates, *columns_in(marker.response)}
-    if hazard:
-        designs = [design for term in hazard.terms for design in (term.fixed, *term.random)]
-        needed |= {*hazard.covariates, *(name for d in designs for name in d.terms.columns)}
-        optional = set(hazard.event.surv.columns)
-    if not needed <= set(table.frame):  # an error may have to list the others
-        return table
-    return replace(table, frame=table.frame.loc[:, table.frame.columns.isin(needed | optional)])
-
-
-def _check_same_subjects(new: NewSubjects) -> None:
+def check_same_subjects(new: NewSubjects, event_subject: Array) -> None:
     visited = np.concatenate([visits.subject for visits in new.visits])
-    if len(absent := np.setdiff1d(visited, new.event_subject)):
+    if len(absent := np.setdiff1d(visited, event_subject)):
         raise InputError(f"event_data has no row for {new.name(absent)}.")
-    if len(unseen := np.setdiff1d(new.event_subject, visited)):
+    if len(unseen := np.setdiff1d(event_subject, visited)):
         warn(
             f"newdata has no row for {new.name(unseen)} of event_data, who will be predicted from "
             "their covariates alone. To leave them out, remove them from event_data.",
@@ -256,7 +270,8 @@ def _assumed_past(hazard: HazardModel, new: NewSubjects, last: Array) -> _Past:
             "What comes next depends on the events so far. Pass event_data: each subject's rows, "
             "laid out like the event table that was fitted."
         )
-    table, history = _covariate_history(hazard, new)
+    columns = [name for name in hazard.covariates if name not in process.transitions[0].columns]
+    table, history = covariate_history(new, columns, not hazard.event.surv.is_start_stop)
     owner, since = history.since.real.astype(int), history.since.imag
     is_latest = np.diff(owner, append=n) > 0
     start = np.maximum(since, np.minimum(entry_times(hazard, new), last)[owner])
@@ -267,16 +282,16 @@ def _assumed_past(hazard: HazardModel, new: NewSubjects, last: Array) -> _Past:
     return _Past(covariates, rows, np.flatnonzero(is_latest), last, np.zeros(n, int))
 
 
-def _covariate_history(hazard: HazardModel, new: NewSubjects) -> tuple[Table, History]:
-    """The hazard's covariates, from the table of visits that has the most of them."""
-    marks = hazard.process.transitions[0].columns
-    columns = [name for name in hazard.covariates if name not in marks]
+def covariate_history(
+    new: NewSubjects, columns: Sequence[str], is_constant: bool
+) -> tuple[Table, History]:
+    """An event model's covariates, from the table of visits that has the most of them."""
     visits = max(new.visits, key=lambda v: sum(name in v.outcome.table.frame for name in columns))
     table = visits.outcome.table
     history = History.of(table, visits.subject, visits.time, columns, new.time_var, new.name)
     if len(absent := np.setdiff1d(np.arange(len(new.ids)), history.since.real)):
         raise InputError(f"No row of newdata gives {listing(columns)} for {new.name(absent)}.")
-    if len(history.changes) and not hazard.event.surv.is_start_stop:
+    if len(history.changes) and is_constant:
         warn(
             f"{listing(history.changing_columns)} changes between visits for "
             f"{new.name(history.changes.real.astype(int))}, but the event model was fitted to one "

@@ -60,8 +60,10 @@ def _unknown_family(name: Any) -> InputError:
     return unknown("family", name, FAMILIES)
 
 
-def learn_levels(response: Expr, family: Family, table: Table, memory: Memory) -> tuple[str, ...]:
-    """The levels of a response that has them, in order."""
+def learn_levels(
+    response: Expr, family: Family, table: Table, memory: Memory, has_choice: bool = True
+) -> tuple[str, ...]:
+    """The levels of a response that has them, in order. ``has_choice``: of another family."""
     with table.blamed():
         value = evaluate(response, table.frame, memory)
     if family.response is Response.LEVELS:
@@ -70,9 +72,10 @@ def learn_levels(response: Expr, family: Family, table: Table, memory: Memory) -
         return ()
     name, levels = deparse(response), value.levels if value.logical else value.used_levels()
     if not (value.logical or family.response is Response.SUCCESSES) or len(levels) > 2:
+        compare = "Check families=, or compare" if has_choice else "Compare"
         raise InputError(
             f"{name} is a factor with {count(len(levels), 'level')} ({listing(levels)}), but "
-            f"{_wanted(family)}. Check families=, or compare it with a level, as in "
+            f"{_wanted(family)}. {compare} it with a level, as in "
             f'I({name} == "{"".join(levels[-1:])}").'
         )
     return levels
@@ -107,7 +110,12 @@ def _is_order_by_chance(response: Expr, levels: tuple[str, ...], table: Table) -
 
 
 def read_response(
-    response: Expr, family: Family, levels: tuple[str, ...], table: Table, memory: Memory
+    response: Expr,
+    family: Family,
+    levels: tuple[str, ...],
+    table: Table,
+    memory: Memory,
+    has_choice: bool = True,
 ) -> tuple[Array, Array]:
     """(y, extra) for each row, with NaN where y is missing."""
     name = deparse(response)
@@ -123,10 +131,15 @@ def read_response(
     table.take(~is_gap).require_finite((y + extra)[~is_gap], [name])
     is_invalid = ~is_gap & ~family.is_valid(y, extra)
     if is_invalid.any():
+        otherwise = (
+            "choose another family"
+            if has_choice
+            else f"say which are events, as in {name} == {np.nanmax(y):g}"
+        )
         raise InputError(
             f"{name} is {listing(map(_shown, np.unique(written[is_invalid], axis=0)))} in "
-            f"{table.where(is_invalid)}, but {_wanted(family)}. Correct those values, or choose "
-            "another family."
+            f"{table.where(is_invalid)}, but {_wanted(family)}. Correct those values, or "
+            f"{otherwise}."
         )
     return np.where(is_gap, np.nan, y), extra
 

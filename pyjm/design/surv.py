@@ -23,8 +23,8 @@ from pyjm.formula.evaluation import Memory
 from pyjm.model.linear import Array
 
 # A text status is not read by alphabetical order, in which "dead" comes before "living".
-_NO_EVENT = {"alive", "living", "censored", "censor", "cens"}
-_NO_EVENT |= {"no", "none", "no event", "false", "0"}
+NO_EVENT = {"alive", "living", "censored", "censor", "cens"}
+NO_EVENT |= {"no", "none", "no event", "false", "0"}
 
 
 @dataclass(frozen=True)
@@ -179,7 +179,7 @@ def _censored_level(table: Table, memory: Memory, expr: Expr, status: Factor) ->
     name, levels = deparse(expr), status.levels
     if not levels:
         raise InputError(f"The status {name} is missing in every row.")
-    says_censored = [code for code, level in enumerate(levels) if level.casefold() in _NO_EVENT]
+    says_censored = [code for code, level in enumerate(levels) if level.casefold() in NO_EVENT]
     code = says_censored[0] if says_censored else 0
     if not (len(says_censored) == 1 if table.is_text(expr) else says_censored in ([], [0])):
         raise InputError(

@@ -1,4 +1,4 @@
-"""The ways a marker can enter the hazard: ``formulas``, ``interactions`` and ``trans_funs``."""
+"""The ways a marker can enter an event model: ``formulas``, ``interactions`` and ``trans_funs``."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -52,13 +52,16 @@ class Form:
 
     columns: Callable[..., Array]
     options: Mapping[str, float | bool]  # with their defaults
+    has_fixed: bool = True  # or else it is a function of z(t)'b alone
+    starts_at_zero: bool = False
 
 
-# Each also takes a lag, which the hazard's design applies before calling it.
+# Each also takes a lag, which the event model's design applies before calling it.
 FORMS = {
     "value": Form(_value, {}),
     "slope": Form(_slope, {}),
-    "area": Form(_area, {"window": np.inf, "average": False}),
+    "area": Form(_area, {"window": np.inf, "average": False}, starts_at_zero=True),
+    "deviation": Form(_value, {}, has_fixed=False),
 }
 _RANDOM_EFFECTS = "ranef"
 _BY_HAND = ("fixed", "random", "indFixed", "indRandom", "name")
@@ -85,20 +88,34 @@ class Term:
     def name(self) -> str:
         return self.key + self.suffix
 
+    @property
+    def designs(self) -> tuple[Design, ...]:
+        return (self.fixed, *self.random)
+
+    @property
+    def columns(self) -> list[str]:
+        """Those of the marker's table that it reads."""
+        return [name for design in self.designs for name in design.terms.columns]
+
 
 def read_terms(
-    outcomes: Sequence[Outcome], formulas: Any, interactions: Any, trans_funs: Any
+    outcomes: Sequence[Outcome],
+    formulas: Any,
+    interactions: Any,
+    trans_funs: Any,
+    default: str = "value",
 ) -> list[Term]:
-    """The terms of all outcomes. One that ``formulas`` leaves out enters by its value."""
+    """The terms of all outcomes. One that ``formulas`` leaves out enters by the default."""
     names = [outcome.name for outcome in outcomes]
     chosen = _by_key("formulas", formulas, "outcome", {name: name for name in names})
     terms = []
     for k, outcome in enumerate(outcomes):
-        specs = chosen.get(outcome.name, "value")
+        specs = chosen.get(outcome.name, default)
         terms += _outcome_terms(k, outcome, specs if isinstance(specs, list | tuple) else [specs])
 
     keys = {term.key: term.key for term in terms}
-    keys |= {name: f"{name}_value" for name in names if f"{name}_value" in keys}
+    for form in ("value", default):
+        keys |= {name: f"{name}_{form}" for name in names if f"{name}_{form}" in keys}
     transforms = _by_key("trans_funs", trans_funs, "term", keys)
     modifiers = _by_key("interactions", interactions, "term", keys)
     for transform in transforms.values():
@@ -161,9 +178,10 @@ def _derived(k: int, outcome: Outcome, spec: Any) -> list[Term]:
     if not isinstance(call, Call) or call.function not in (*FORMS, _RANDOM_EFFECTS):
         raise unknown("association term", spec, [*FORMS, _RANDOM_EFFECTS])
     key = f"{outcome.name}_{call.function}"
+    none = learn_design(Terms(False, ()), outcome.table.frame)
     if call.function == _RANDOM_EFFECTS:
         match_arguments(call, [])
-        none, one = (learn_design(Terms(has, ()), outcome.table.frame) for has in (False, True))
+        one = learn_design(Terms(True, ()), outcome.table.frame)
         return [
             Term(k, key, none, (one,), (), (j,), suffix=f"_{name}")
             for j, name in enumerate(outcome.random_names)
@@ -178,8 +196,9 @@ def _derived(k: int, outcome: Outcome, spec: Any) -> list[Term]:
             raise InputError(f"In {spec!r}: {name} must be {wanted}.")
         options[name] = value  # type: ignore[assignment]
     lag = options.pop("lag")
-    fixed, random = (tuple(range(len(n))) for n in (outcome.fixed.names, outcome.random_names))
-    return [Term(k, key, outcome.fixed, outcome.random, fixed, random, call.function, options, lag)]
+    fixed = outcome.fixed if FORMS[call.function].has_fixed else none
+    indices = (tuple(range(len(fixed.names))), tuple(range(len(outcome.random_names))))
+    return [Term(k, key, fixed, outcome.random, *indices, call.function, options, lag)]
 
 
 def _by_hand(k: int, outcome: Outcome, spec: Mapping[str, Any]) -> list[Term]:

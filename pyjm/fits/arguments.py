@@ -21,7 +21,13 @@ MAX_REACH = 10  # times the length of follow-up
 
 
 def hazard_of(fit: Any) -> HazardModel:
-    hazard = getattr(getattr(fit, "_record", None), "hazard", None)
+    record = getattr(fit, "_record", None)
+    if getattr(record, "binary", None):
+        raise InputError(
+            "This needs a model of the time to an event, and the fit has a binary event, which has "
+            "no time. Use fit.predict_event(newdata) for its probabilities."
+        )
+    hazard = getattr(record, "hazard", None)
     if hazard is None:
         raise InputError(
             f"This needs the result of mv_joint_model_bayes(), not a {type(fit).__name__}."
@@ -37,10 +43,10 @@ def check_column_name(name: str, value: Any) -> None:
 def time_variable(fit: "SampledFit", given: Any) -> str:
     check_column_name("time_var", given)
     record = fit._record
-    if record.hazard:
-        if given not in (None, record.hazard.time_var):
-            raise InputError(f"This fit's time_var is {record.hazard.time_var!r}, not {given!r}.")
-        return record.hazard.time_var
+    if record.time_var:
+        if given not in (None, record.time_var):
+            raise InputError(f"This fit's time_var is {record.time_var!r}, not {given!r}.")
+        return record.time_var
     columns = {name for m in record.markers for block in m.random for name in block.terms.columns}
     if given is None and len(columns) != 1:
         raise InputError("Say which column holds the visit times, with time_var=.")

@@ -12,8 +12,11 @@ import numpy as np
 import pandas as pd
 
 from pyjm.design.baselines import Baseline
+from pyjm.design.binary import BinaryModel
+from pyjm.design.binary_events import BinaryEventModel
 from pyjm.design.events import EventModel
 from pyjm.design.hazard import HazardModel
+from pyjm.design.joint_errors import ErrorsModel, JointErrors
 from pyjm.design.modifiers import Modifier, TimeVaryingEffect
 from pyjm.design.outcomes import MarkerModel
 from pyjm.design.responses import read_family
@@ -23,12 +26,14 @@ from pyjm.fits.record import Record
 from pyjm.formula import Call, Design, Formula, deparse, parse_expression, parse_formula
 from pyjm.formula.values import label_of
 from pyjm.inference.sampler import Settings
+from pyjm.model.binary_links import BinaryLink, binary_link
 from pyjm.model.families import Family
 from pyjm.model.linear import Array
 from pyjm.model.priors import Priors
 
 _RECORDS: list[Any] = [Record, Priors, Settings, MarkerModel, HazardModel, EventModel, Baseline]
 _RECORDS += [Process, Transition, Term, Modifier, TimeVaryingEffect]
+_RECORDS += [JointErrors, ErrorsModel, BinaryModel, BinaryEventModel]
 
 
 def _marker(**saved: Any) -> MarkerModel:
@@ -44,6 +49,7 @@ _READERS |= {
     "Formula": parse_formula,
     "Call": parse_expression,
     "Family": read_family,
+    "BinaryLink": lambda saved: binary_link(*saved),
     "float": float,
     "tuple": lambda saved: tuple(map(decode, saved)),
     "dict": lambda saved: decode_all(saved),
@@ -64,6 +70,8 @@ def encode(value: Any) -> Any:
             return {"Call": deparse(value, exact=True)}
         case Family():
             return {"Family": f'{value.name}(link = "{value.link.name}")'}
+        case BinaryLink():
+            return {"BinaryLink": [value.name, value.skew and value.skew.name]}
         case np.generic() | np.ndarray() | pd.Series():
             return encode(value.tolist())
         case float() if not np.isfinite(value):

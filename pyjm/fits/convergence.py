@@ -16,8 +16,13 @@ def describe(run: Draws) -> list[str]:
         f"draws per chain: {run.length}, after {run.warmup} of warm-up",
         f"converged: {verdict} (largest Rhat {run.diagnostics.rhat.max():.3f}, smallest ESS "
         f"{run.smallest_ess:.0f}, {count(run.divergences, 'divergence')})",
+        *[f"judged on: {listing(judged_blocks(run), 20)}"] * ("implied" in run.judged),
         f"time: {run.seconds:.1f} s on the {run.device.upper()}",
     ]
+
+
+def judged_blocks(run: Draws) -> list[str]:
+    return [block for block in run.judged if block in run.draws and run.draws[block].size]
 
 
 def advice(run: Draws, names: Sequence[str]) -> str:
@@ -32,8 +37,9 @@ def advice(run: Draws, names: Sequence[str]) -> str:
     parts = [f"The fit has not converged after {count(run.length, 'draw')} per chain."]
     if worst:
         parts.append(
-            f"Rhat must be at most {MAX_RHAT} and ESS at least {MIN_ESS}, but see "
-            f"{listing(worst)}. fit.extend(draws) continues the chains."
+            f"Rhat must be at most {MAX_RHAT} and ESS at least {MIN_ESS} in "
+            f"{listing(judged_blocks(run), 20)}, but see {listing(worst)}. "
+            "fit.extend(draws) continues the chains."
         )
     if run.divergences:
         parts.append(

@@ -13,6 +13,7 @@ from pyjm.analysis.aft import DISTRIBUTIONS, AftEstimates, check_aft, fit_aft
 from pyjm.analysis.cox import CoxEstimates, fit_cox
 from pyjm.analysis.posterior import tail_probabilities
 from pyjm.analysis.report import Report, Section, number, p_value, reference_lines
+from pyjm.design.cohort import EventRows
 from pyjm.design.events import Events, read_events
 from pyjm.errors import DataWarning, InputError, count, listing, unknown, warn
 from pyjm.fits.keywords import checks_keywords
@@ -109,6 +110,15 @@ class EventSummary(Report):
         return [self.opening, *tables, Section(lines=[*self.remarks, *tests])]
 
 
+def warn_of_incomplete_rows(events: EventRows) -> None:
+    if len(incomplete := events.incomplete):
+        warn(
+            f"{listing(events.incomplete_columns)} is missing in "
+            f"{incomplete.where(np.ones(len(incomplete), bool))}. They are left out, as in R.",
+            DataWarning,
+        )
+
+
 class EventFit:
     """What the two event models share."""
 
@@ -123,15 +133,6 @@ class EventFit:
 
     def __repr__(self) -> str:
         return f"{self._fitter}: {self._events.formula.text}"
-
-    def _warn_of_incomplete_rows(self) -> None:
-        incomplete = self._events.incomplete
-        if len(incomplete):
-            warn(
-                f"{listing(self._events.incomplete_columns)} is missing in "
-                f"{incomplete.where(np.ones(len(incomplete), bool))}. They are left out, as in R.",
-                DataWarning,
-            )
 
     def _opening(self) -> Section:
         events = self._events
@@ -173,7 +174,7 @@ class CoxFit(EventFit):
 
     @cached_property
     def _estimates(self) -> CoxEstimates:
-        self._warn_of_incomplete_rows()
+        warn_of_incomplete_rows(self._events)
         return fit_cox(self._events)
 
     def coef(self) -> pd.Series:
@@ -235,7 +236,7 @@ class SurvregFit(EventFit):
 
     @cached_property
     def _estimates(self) -> AftEstimates:
-        self._warn_of_incomplete_rows()
+        warn_of_incomplete_rows(self._events)
         return fit_aft(self._events, self._errors)
 
     def coef(self) -> pd.Series:

@@ -1,39 +1,34 @@
-"""``mv_joint_model_bayes``: the joint model of the markers and a time to an event."""
+"""``mv_joint_model_bayes``: the joint model of the markers and an event."""
 
-import copy
+import inspect
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from pyjm.analysis import curves
 from pyjm.analysis.summary import Summary
-from pyjm.design.cohort import Cohort, join
-from pyjm.design.hazard import design_hazard
-from pyjm.design.outcomes import independent_pairs
-from pyjm.design.terms import read_terms
-from pyjm.errors import InputError, check_switch, check_whole_number, listing
-from pyjm.fits import checks, figures
-from pyjm.fits.event import EventFit, SurvregFit
+from pyjm.errors import InputError, check_switch, listing
+from pyjm.fits import assembly, checks, figures
+from pyjm.fits.arguments import hazard_of, read_times
+from pyjm.fits.binary import BinaryFit, BinaryResults
+from pyjm.fits.event import EventFit
 from pyjm.fits.keywords import checks_keywords
-from pyjm.fits.mixed import MixedFit, unmeasured_line
-from pyjm.fits.prediction import hazard_of, read_times
-from pyjm.fits.record import Data, Record, checksums, measurement_counts
+from pyjm.fits.mixed import MixedFit
 from pyjm.fits.sampled import SampledFit
-from pyjm.fits.summaries import call_lines, summarise
-from pyjm.inference.sampler import Settings
+from pyjm.fits.summaries import summarise
 from pyjm.model.linear import one_blas_thread
-from pyjm.model.standardise import build_model
+
+_OF_SURVIVAL = ("recurrent", "late_visits", "baseline", "baseline_knots", "quadrature_nodes")
 
 
 @checks_keywords
 def mv_joint_model_bayes(
     mixed: MixedFit,
-    event: EventFit,
+    event: EventFit | BinaryFit,
     time_var: str,
     *,
+    at: float | None = None,
     formulas: Mapping[str, Any] | None = None,
     interactions: Mapping[str, str] | None = None,
     trans_funs: Mapping[str, str] | None = None,
@@ -50,24 +45,29 @@ def mv_joint_model_bayes(
     warmup: int | None = None,
     device: str = "auto",
     progress: bool = True,
-) -> "JointFit":
+) -> "JointFit | BinaryJointFit":
     """Sample the full posterior of a joint model: JMbayes's ``mvJointModelBayes``.
 
     The markers follow the mixed model, with linear predictors η_ik(t), and the hazard is
     h_i(t) = h_0(t) exp{w_i'γ + Σ_k α_k η_ik(t)}, where log h_0 is a penalised cubic spline.
+    A binary event has the linear predictor w_i'γ + Σ_k α_k z_ik(at)'b_ik.
 
     Parameters
     ----------
     mixed
         The result of ``mvglmer``.
     event
-        The result of ``cox_fit`` or ``survreg``. Its table is joined to the markers' by id.
+        The result of ``cox_fit``, ``survreg`` or ``binary_fit``. Its table is joined to the
+        markers' by id.
     time_var
         The markers' column of visit times, in the same unit as the event times.
+    at
+        For a binary event, the value of ``time_var`` at which the terms are taken.
     formulas
-        How each outcome enters the hazard: ``"value"`` (the default), ``"slope"``, ``"area"``,
-        ``"ranef"``, a hand-written dict as in JMbayes, or a list of these. Options are written as
-        R calls: ``"value(lag = 1)"``, ``"area(window = 2, average = TRUE)"``.
+        How each outcome enters the event model: ``"value"``, ``"slope"``, ``"area"``,
+        ``"deviation"``, ``"ranef"``, a hand-written dict as in JMbayes, or a list of these. The
+        default is the value for a hazard, and the deviation from the mean curve for a binary event.
+        Options are written as R calls: ``"value(lag = 1)"``, ``"area(window = 2)"``.
     interactions
         For a term such as ``"log(serBilir)_slope"``, a formula whose columns multiply it:
         ``"~ drug"``, or ``"~ 0 + tve(years, df = 8)"`` for an effect that changes with time.
@@ -78,7 +78,8 @@ def mv_joint_model_bayes(
         ``"calendar"`` or ``"gap"``, if start/stop rows go on after an event: the clock of the
         recurrences' baseline hazard. Each subject then has a frailty.
     priors
-        Settings to change from those of ``mixed``; ``fit.priors`` lists them.
+        Settings to change from those of ``mixed`` and of a binary ``event``;
+        ``fit.priors`` lists them.
     drop_subjects
         Whether to leave out subjects whose event data are absent or incomplete, or to refuse.
     late_visits
@@ -99,104 +100,61 @@ def mv_joint_model_bayes(
     return fit
 
 
+def keyword_defaults() -> dict[str, Any]:
+    keywords = inspect.signature(mv_joint_model_bayes).parameters.values()
+    return {k.name: k.default for k in keywords if k.kind is k.KEYWORD_ONLY}
+
+
 @one_blas_thread()
-def unsampled_joint_fit(mixed: Any, event: Any, call: Mapping[str, Any]) -> "JointFit":
-    """Check, join, design and build, given ``mv_joint_model_bayes``'s other arguments."""
-    settings = Settings(**{spec.name: call[spec.name] for spec in fields(Settings)})
-    _check_parts(mixed, event)
-    check_switch("drop_subjects", call["drop_subjects"])
-    check_whole_number("quadrature_nodes", call["quadrature_nodes"], 3, 200)
-    priors = mixed._record.priors.updated(call["priors"])
-
-    outcomes = [visits.outcome for visits in mixed._data.visits]
-    cohort = join(
-        outcomes,
-        event._events,
-        *(call[n] for n in ("time_var", "drop_subjects", "late_visits", "recurrent")),
-    )
-    terms = read_terms(outcomes, call["formulas"], call["interactions"], call["trans_funs"])
-    hazard = design_hazard(
-        cohort, terms, call["baseline"], call["baseline_knots"], call["quadrature_nodes"]
-    )
-    betas = [name for outcome in outcomes for name in outcome.beta_names]
-    priors.check_names([*hazard.event.names, *hazard.alpha_names, *betas])
-
-    markers = [visits.outcome.marker_input(visits.subject) for visits in cohort.visits]
-    pairs = independent_pairs(
-        [o.name for o in outcomes], mixed._record.calls["mvglmer"]["independent"]
-    )
-    model = build_model(markers, len(cohort.ids), pairs, hazard.model_input(), priors)
-
-    carried = [f"Carried forward between visits: {listing(hazard.carried_forward, 20)}"]
-    events = cohort.events
-    modifiers = [
-        m.at(events.table, np.arange(len(events.table)), events.times.end[None])[:, 0]
-        for m in hazard.modifiers
-    ]
-    record = Record(
-        markers=tuple(visits.outcome for visits in cohort.visits),
-        hazard=hazard,
-        priors=priors,
-        settings=settings,
-        calls={**mixed._record.calls, **event._call, "mv_joint_model_bayes": copy.deepcopy(call)},
-        descriptives=_descriptives(cohort),
-        notes=(*cohort.notes, *carried * bool(hazard.carried_forward)),
-        counts=measurement_counts(cohort.visits),
-        checksums=checksums(cohort.visits, cohort, modifiers),
-    )
-    return JointFit(
-        record, Data(cohort.ids, cohort.visits, cohort, model, {"mixed": mixed, "event": event})
-    )
-
-
-def _descriptives(cohort: Cohort) -> tuple[str, ...]:
-    times, process, n = cohort.events.times, cohort.process, len(cohort.ids)
-    events, is_censored = times.is_exact.sum(), times.has_event & ~times.is_exact
-    share = "" if process.has_history else f" ({events / n:.1%})"
-    counts = {
-        f"  {t.name}{' (recurrent)' * t.is_recurrent}": times.is_exact[cohort.transition == j].sum()
-        for j, t in enumerate(process.transitions)
-        if len(process.transitions) > 1
-    }
-    counts |= {
-        "Left-censored events": (is_censored & (times.lower == 0)).sum(),
-        "Interval-censored events": (is_censored & (times.lower > 0)).sum(),
-        "Subjects with delayed entry": (cohort.entry > 0).sum(),
-    }
-    return (
-        f"Number of Groups: {n}        Number of events: {events}{share}",
-        *(f"{label}: {number}" for label, number in counts.items() if number),
-        *unmeasured_line(cohort.visits, n),
-    )
-
-
-def _check_parts(mixed: Any, event: Any) -> None:
-    if not (isinstance(mixed, MixedFit) and isinstance(event, EventFit)):
+def unsampled_joint_fit(
+    mixed: Any, event: Any, call: Mapping[str, Any]
+) -> "JointFit | BinaryJointFit":
+    """A fit that is ready to sample, given ``mv_joint_model_bayes``'s other arguments."""
+    if not (isinstance(mixed, MixedFit) and isinstance(event, EventFit | BinaryFit)):
         raise InputError(
-            "The first argument must be the result of mvglmer(), and the second that of cox_fit() "
-            f"or survreg(), but they are a {type(mixed).__name__} and a {type(event).__name__}."
+            "The first argument must be the result of mvglmer(), and the second that of cox_fit(), "
+            f"survreg() or binary_fit(), but they are a {type(mixed).__name__} and a "
+            f"{type(event).__name__}."
         )
-    if isinstance(event, SurvregFit) and event._events.design.has_offset:
+    check_switch("drop_subjects", call["drop_subjects"])
+    if isinstance(event, BinaryFit):
+        _refuse_survival_keywords(call)
+        return BinaryJointFit(*assembly.with_binary(mixed, event, call))
+    if call["at"] is not None:
         raise InputError(
-            "An offset in survreg() is on the scale of log time, and has no counterpart in the "
-            "joint model's hazard. Remove it."
+            "at= is for a binary event, from binary_fit(). A hazard follows the markers at every "
+            "time, so leave it out."
+        )
+    return JointFit(*assembly.with_hazard(mixed, event, call))
+
+
+def _refuse_survival_keywords(call: Mapping[str, Any]) -> None:
+    defaults = keyword_defaults()
+    if changed := [f"{n}=" for n in _OF_SURVIVAL if str(call[n]) != str(defaults[n])]:
+        raise InputError(
+            f"A binary event has no time and no hazard, so it has no use for {listing(changed)}. "
+            "Leave that out."
+            + " Every visit is used, also those after at; remove any that should not be."
+            * ("late_visits=" in changed)
         )
 
 
 class JointFit(SampledFit):
-    """The result of ``mv_joint_model_bayes``."""
+    """The result of ``mv_joint_model_bayes`` for a time to an event."""
 
     _plots = (*figures.OF_ANY_FIT, *figures.OF_HAZARD)
 
     @checks_keywords
-    def summary(self, *, hazard_ratios: bool = False, level: float = 0.95) -> Summary:
-        """The estimates, with credible intervals of the given probability.
+    def summary(
+        self, *, hazard_ratios: bool = False, level: float = 0.95, interval: str = "quantile"
+    ) -> Summary:
+        """The estimates, with ``"quantile"`` or ``"hpd"`` intervals of the given probability.
 
         With ``hazard_ratios=True`` the survival table also has the exponentials of the posterior
         means and of their intervals.
         """
         check_switch("hazard_ratios", hazard_ratios)
-        return summarise(self, level, hazard_ratios)
+        return summarise(self, level, interval, hazard_ratios)
 
     def coef(self) -> pd.Series:
         """The posterior means of γ and α: the log hazard ratios."""
@@ -219,5 +177,12 @@ class JointFit(SampledFit):
         """Fit again with some of ``mv_joint_model_bayes``'s arguments replaced, as in R."""
         return self._updated(mv_joint_model_bayes, changes)
 
-    def __repr__(self) -> str:
-        return "\n".join(call_lines(self._record))
+
+class BinaryJointFit(SampledFit, BinaryResults):
+    """The result of ``mv_joint_model_bayes`` for a binary event."""
+
+    _plots = figures.OF_ANY_FIT
+
+    def update(self, **changes: Any) -> "BinaryJointFit":
+        """Fit again with some of ``mv_joint_model_bayes``'s arguments replaced, as in R."""
+        return self._updated(mv_joint_model_bayes, changes)

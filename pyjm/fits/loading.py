@@ -1,6 +1,5 @@
 """``load_fit``: a saved fit, with its data if they are at hand."""
 
-import inspect
 import os
 import warnings
 from typing import Any
@@ -9,8 +8,10 @@ import numpy as np
 
 from pyjm.errors import DataWarning, InputError
 from pyjm.fits import storage
+from pyjm.fits.bayesian import BayesianFit
+from pyjm.fits.binary import BinaryFit, binary_fit
 from pyjm.fits.event import EventFit, cox_fit, survreg
-from pyjm.fits.joint import JointFit, mv_joint_model_bayes, unsampled_joint_fit
+from pyjm.fits.joint import BinaryJointFit, JointFit, keyword_defaults, unsampled_joint_fit
 from pyjm.fits.keywords import checks_keywords
 from pyjm.fits.mixed import MixedFit, mvglmer
 from pyjm.fits.record import Data, Record
@@ -19,7 +20,7 @@ from pyjm.fits.record import Data, Record
 @checks_keywords
 def load_fit(
     path: str | os.PathLike[str], data: Any = None, event_data: Any = None
-) -> JointFit | MixedFit:
+) -> JointFit | MixedFit | BinaryJointFit | BinaryFit:
     """Read a fit that ``fit.save`` wrote. It can summarise, plot, predict and be scored.
 
     Whatever concerns the fitted subjects themselves (``extend``, ``update``, ``ranef``, residuals,
@@ -29,22 +30,28 @@ def load_fit(
     ----------
     data, event_data
         The tables that were given to ``mvglmer`` and to the event model. They are checked to be
-        the same.
+        the same. The one table of ``binary_fit`` alone is ``data``.
     """
     contents = storage.read(path)
     record = contents.record
-    if record.hazard is None and event_data is not None:
-        raise InputError("This is a mixed model, which has no use for event_data.")
-    if record.hazard and (data is None) != (event_data is None):
+    if not record.is_joint and event_data is not None:
+        kind = "a mixed model" if record.markers else "binary_fit() alone, with its table as data"
+        raise InputError(f"This is {kind}, which has no use for event_data.")
+    if record.is_joint and (data is None) != (event_data is None):
         raise InputError("A joint fit needs both data and event_data, or neither.")
     if data is None and contents.tables:
-        data, event_data = contents.tables[: len(record.markers)], contents.tables[-1]
+        event_data = contents.tables[-1]
+        data = contents.tables[: len(record.markers)] or event_data
     rebuilt = None if data is None else _rebuilt(record, data, event_data)
+    if record.binary:
+        return (BinaryJointFit if record.markers else BinaryFit)(record, rebuilt, contents.draws)
     return (JointFit if record.hazard else MixedFit)(record, rebuilt, contents.draws)
 
 
-def event_fit(record: Record, data: Any) -> EventFit:
+def event_fit(record: Record, data: Any) -> EventFit | BinaryFit:
     """A joint fit's event model, for this table."""
+    if record.binary:
+        return binary_fit(data=data, **{**record.calls["binary_fit"], "device": "auto"})
     fitter = survreg if "survreg" in record.calls else cox_fit
     return fitter(data=data, **record.calls[fitter.__name__])
 
@@ -63,19 +70,15 @@ def _rebuilt(record: Record, data: Any, event_data: Any) -> Data:
     return fit._data
 
 
-def _unsampled(record: Record, data: Any, event_data: Any) -> JointFit | MixedFit:
+def _unsampled(record: Record, data: Any, event_data: Any) -> BayesianFit:
     """Go through the fitters again, as far as the sampling.
 
     A later release may have other default priors and more keywords, and this machine other devices.
     """
-    priors: dict[str, Any] = {
-        "priors": record.priors.in_force(with_event=record.hazard is not None)
-    }
-    call = {**record.calls["mvglmer"], "device": "auto"}
-    if record.hazard is None:
-        return mvglmer(data=data, **call | priors)
-    keywords = inspect.signature(mv_joint_model_bayes).parameters.values()
-    defaults = {k.name: k.default for k in keywords if k.kind is k.KEYWORD_ONLY}
-    joint_call = {**defaults, **record.calls["mv_joint_model_bayes"], **priors}
-    mixed = mvglmer(data=data, **call)
-    return unsampled_joint_fit(mixed, event_fit(record, event_data), joint_call)
+    priors: dict[str, Any] = {"priors": record.priors.in_force(record.parts)}
+    fitter: Any = mvglmer if record.markers else binary_fit
+    call = {**record.calls[fitter.__name__], "device": "auto"}
+    if not record.is_joint:
+        return fitter(data=data, **call | priors)
+    joint_call = {**keyword_defaults(), **record.calls["mv_joint_model_bayes"], **priors}
+    return unsampled_joint_fit(fitter(data=data, **call), event_fit(record, event_data), joint_call)

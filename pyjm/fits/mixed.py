@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyjm.analysis.summary import Summary
 from pyjm.design.cohort import Visits
+from pyjm.design.joint_errors import JointErrors, learn_errors
 from pyjm.design.outcomes import independent_pairs, read_outcomes
 from pyjm.design.subjects import match_subjects
 from pyjm.errors import InputError, check_switch, listing
 from pyjm.fits.keywords import checks_keywords
+from pyjm.fits.naming import check_names
 from pyjm.fits.record import Data, Record, checksums, measurement_counts
 from pyjm.fits.sampled import SampledFit
-from pyjm.fits.summaries import call_lines, summarise
 from pyjm.inference.sampler import Settings
 from pyjm.inference.target import find_device
 from pyjm.model.linear import one_blas_thread
@@ -30,6 +30,7 @@ def mvglmer(
     data: Any,
     families: str | Sequence[str] | None = None,
     *,
+    errors: JointErrors | None = None,
     independent: bool | Sequence[tuple[str, str]] = False,
     priors: Mapping[str, Any] | None = None,
     drop_subjects: bool = False,
@@ -58,6 +59,9 @@ def mvglmer(
     families
         One for all, or one each: ``"gaussian"`` (the default), ``"binomial"``, ``"poisson"``, or
         another from docs/families.md. A link is given as in R: ``'binomial(link = "probit")'``.
+    errors
+        A ``JointErrors``, for errors that are correlated across the Gaussian outcomes of a visit,
+        and perhaps skewed or heavy-tailed. A joint fit inherits this.
     independent
         True, or a list of pairs of outcomes, whose random effects are to be uncorrelated. A joint
         fit inherits this.
@@ -79,21 +83,21 @@ def mvglmer(
     check_switch("drop_subjects", drop_subjects)
     prior = Priors().updated(priors)
     outcomes = read_outcomes(formulas, data, families, drop_subjects)
-    prior.check_names([name for outcome in outcomes for name in outcome.beta_names])
 
     ids, subjects = match_subjects([outcome.table for outcome in outcomes])
     if len(ids) < 2:
         raise InputError(f"There is only one subject ({ids.name} {listing(ids)}) in the data.")
     markers = [o.marker_input(subject) for o, subject in zip(outcomes, subjects, strict=True)]
     pairs = independent_pairs([outcome.name for outcome in outcomes], independent)
-    model = build_model(markers, len(ids), pairs, None, prior)
-
     visits = tuple(
         Visits(o, s, np.full(len(s), np.nan)) for o, s in zip(outcomes, subjects, strict=True)
     )
+    joined = learn_errors(errors, visits)
+
     call = {
         "formulas": [outcome.formula.text for outcome in outcomes],
         "families": families,
+        "errors": errors,
         "independent": independent,
         "priors": priors,
         "drop_subjects": drop_subjects,
@@ -107,7 +111,12 @@ def mvglmer(
         descriptives=(f"Number of Groups: {len(ids)}", *unmeasured_line(visits, len(ids))),
         notes=(),
         counts=measurement_counts(visits),
-        checksums=checksums(visits, None),
+        checksums=checksums(visits, None, (), joined),
+        errors=joined,
+    )
+    check_names(record)
+    model = build_model(
+        markers, len(ids), pairs, None, prior, joined.input(visits) if joined else None
     )
     tables = [outcome.table.original for outcome in outcomes]
     inputs = {"data": tables if isinstance(data, list | tuple) else tables[0]}
@@ -123,11 +132,6 @@ class MixedFit(SampledFit):
     """The result of ``mvglmer``."""
 
     @checks_keywords
-    def summary(self, *, level: float = 0.95) -> Summary:
-        """The estimates, with credible intervals of the given probability."""
-        return summarise(self, level)
-
-    @checks_keywords
     def model_matrix(self, outcome: str | int = 0) -> pd.DataFrame:
         """An outcome's fixed-effects design, with R's columns, for the rows that are used."""
         chosen = self._data.visits[self._place(outcome)].outcome
@@ -140,6 +144,3 @@ class MixedFit(SampledFit):
     def update(self, **changes: Any) -> "MixedFit":
         """The model with some of ``mvglmer``'s arguments replaced, as R's ``update`` gives."""
         return self._updated(mvglmer, changes)
-
-    def __repr__(self) -> str:
-        return "\n".join(call_lines(self._record))

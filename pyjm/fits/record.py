@@ -1,16 +1,22 @@
 """The parts of a fit: what it has learnt, which can be saved, and the data, which need not be."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pyjm.design.cohort import Cohort, Visits
+from pyjm.design.binary import BinaryModel
+from pyjm.design.binary_events import BinaryEvents
+from pyjm.design.binary_newdata import some_of
+from pyjm.design.cohort import Cohort, Visits, visits_of
 from pyjm.design.hazard import HazardModel
+from pyjm.design.joint_errors import ErrorsModel
 from pyjm.design.outcomes import MarkerModel
+from pyjm.design.tables import Table
 from pyjm.inference.sampler import Settings
+from pyjm.model.binary import BinaryData
 from pyjm.model.joint import Model
 from pyjm.model.linear import Array
 from pyjm.model.priors import Priors
@@ -29,6 +35,43 @@ class Record:
     notes: tuple[str, ...]
     counts: tuple[tuple[int, int, int], ...]  # of each outcome: used, missing, missing a covariate
     checksums: tuple[float, ...]  # by which the same data are known again
+    errors: ErrorsModel | None = None
+    binary: BinaryModel | None = None
+
+    @property
+    def event(self) -> HazardModel | BinaryModel | None:
+        return self.hazard or self.binary
+
+    @property
+    def is_joint(self) -> bool:
+        return bool(self.markers and self.event)
+
+    @property
+    def time_var(self) -> str | None:
+        return self.event.time_var if self.event else None
+
+    @property
+    def columns(self) -> list[str]:
+        """The visits' columns that no formula names."""
+        return [self.errors.by] if self.errors and self.errors.by else []
+
+    @property
+    def parts(self) -> set[str]:
+        """Those of ``priors.PARTS`` that the model has."""
+        hazard, errors, binary = self.hazard, self.errors, self.binary
+        has = {
+            "markers": self.markers,
+            "errors": errors,
+            "tails": errors and errors.law.has_tails,
+            "skew": errors and errors.law.skew,
+            "hazard": hazard,
+            "spline": hazard and hazard.baseline.kind.is_penalised,
+            "tve": hazard and hazard.time_varying,
+            "binary": binary,
+            "link_tails": binary and binary.link.has_tails,
+            "link_skew": binary and binary.link.skew,
+        }
+        return {part for part, is_there in has.items() if is_there}
 
 
 @dataclass(frozen=True)
@@ -38,6 +81,25 @@ class Data:
     cohort: Cohort | None
     model: Model
     inputs: Mapping[str, Any]  # the fitter's tables and fits
+    # Of a binary event, in the user's units and in the order of the ids:
+    binary: BinaryData | None = None
+    binary_events: BinaryEvents | None = None
+
+    @property
+    def event_table(self) -> Table | None:
+        events = self.cohort.events if self.cohort else self.binary_events
+        return events.table if events else None
+
+    def only(self, is_kept: Array) -> "Data":
+        """Some of the subjects. The model and the inputs are still everyone's."""
+        return replace(
+            self,
+            ids=self.ids[is_kept],
+            visits=visits_of(self.visits, is_kept),
+            cohort=self.cohort and self.cohort.only(is_kept),
+            binary=self.binary and some_of(self.binary, is_kept),
+            binary_events=self.binary_events and self.binary_events.take(is_kept),
+        )
 
     def responses(self) -> list[Array]:
         """What the likelihood is a density of, in an order that no covariate affects."""
@@ -51,6 +113,8 @@ class Data:
             parts.append(
                 np.c_[cohort.subject, times.lower, times.upper, cohort.transition][times.has_event]
             )
+        if self.binary:
+            parts.append(np.c_[np.arange(len(self.ids)), self.binary.event])
         return [part[np.lexsort(part.T[::-1])] for part in parts]
 
 
@@ -62,7 +126,10 @@ def measurement_counts(visits: Sequence[Visits]) -> tuple[tuple[int, int, int], 
 
 
 def checksums(
-    visits: Sequence[Visits], cohort: Cohort | None, modifiers: Sequence[Array] = ()
+    visits: Sequence[Visits],
+    cohort: Cohort | None,
+    modifiers: Sequence[Array],
+    errors: ErrorsModel | None,
 ) -> tuple[float, ...]:
     """Weighted means of every column, and of its product with the response.
 
@@ -78,7 +145,18 @@ def checksums(
         events, times = cohort.events, cohort.events.times
         columns = [times.entry, times.lower, times.end, events.stratum, events.offset, events.W.T]
         sums += _means(cohort.subject, times.has_event, [*columns, *modifiers])
+    if errors:  # which measurements share a visit, and its level
+        joined = errors.input(visits)
+        y = np.zeros((len(joined.outcomes), len(joined.subject)))
+        for row, k, numbers in zip(y, joined.outcomes, joined.visits, strict=True):
+            row[numbers] = visits[k].outcome.y[visits[k].outcome.is_used]
+        sums += [x for row in y for x in _means(joined.subject, row, [joined.level, y])]
     return tuple(sums)
+
+
+def binary_checksums(data: BinaryData) -> tuple[float, ...]:
+    columns = [data.W, data.offset, *(term.modifiers[:, 0] for term in data.associations)]
+    return tuple(_means(np.arange(len(data.event)), data.event, columns))
 
 
 def _means(subject: Array, response: Array, columns: Sequence[Array]) -> list[float]:

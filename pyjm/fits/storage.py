@@ -25,7 +25,7 @@ from pyjm.formula import columns_in
 from pyjm.inference.sampler import Draws
 
 if TYPE_CHECKING:
-    from pyjm.fits.sampled import SampledFit
+    from pyjm.fits.bayesian import BayesianFit
 
 FORMAT = 1
 MAX_BYTES = 16 * 2**30  # once unpacked
@@ -39,20 +39,25 @@ class Contents:
     tables: list[pd.DataFrame]  # one for each outcome and then the events', or none
 
 
-def save(fit: "SampledFit", path: Any, include_data: bool) -> None:
+def save(fit: "BayesianFit", path: Any, include_data: bool) -> None:
     check_switch("include_data", include_data)
     path, run = _as_path(path), fit._run
     arrays = {f"draws/{name}": values for name, values in run.draws.items()}
     arrays |= {f"stats/{name}": values for name, values in run.stats.items()}
     tables = _used_columns(fit) if include_data else []
-    if include_data:
+    if include_data and fit._record.markers:
         arrays["effects"] = fit._effects
     header = {
         "content": _CONTENT,
         "format": FORMAT,
         "written_by": f"pyjm {version('pyjm-bayes')}",
         "record": codec.encode(fit._record),
-        "run": {"warmup": run.warmup, "seconds": run.seconds, "device": run.device},
+        "run": {
+            "warmup": run.warmup,
+            "seconds": run.seconds,
+            "device": run.device,
+            "judged": run.judged,
+        },
         "tables": [codec.encode_table(t, f"tables/{j}", arrays) for j, t in enumerate(tables)],
         "arrays": list(arrays),
     }
@@ -117,7 +122,9 @@ def _contents(header: dict[str, Any], arrays: dict[str, Any]) -> Contents:
         return {n.removeprefix(prefix): v for n, v in arrays.items() if n.startswith(prefix)}
 
     record = codec.decode(header["record"])
-    draws = Draws(group("draws/"), group("stats/"), effects=arrays.get("effects"), **header["run"])
+    run = {"judged": Draws.judged} | header["run"]
+    run |= {"judged": tuple(run["judged"]), "effects": arrays.get("effects")}
+    draws = Draws(group("draws/"), group("stats/"), **run)
     for block, names in block_names(record).items():
         if draws.draws[block].shape != (*draws.stats["diverging"].shape, len(names)):
             raise ValueError(f"the draws of {block} do not fit the model")
@@ -133,9 +140,9 @@ def _as_path(path: Any) -> Path:
     return Path(path).expanduser().resolve()
 
 
-def _used_columns(fit: "SampledFit") -> list[pd.DataFrame]:
+def _used_columns(fit: "BayesianFit") -> list[pd.DataFrame]:
     """The user's tables, without the columns that the model does not read."""
-    data, hazard = fit._data, fit._record.hazard
+    data, record, event = fit._data, fit._record, fit._record.event
 
     def used(table: Table, names: Iterable[str | None]) -> pd.DataFrame:
         whole = table.original.rename(columns=lambda name: str(name).strip())
@@ -144,13 +151,16 @@ def _used_columns(fit: "SampledFit") -> list[pd.DataFrame]:
     tables, for_markers = [], []
     for k, visits in enumerate(data.visits):
         outcome, names = visits.outcome, list(visits.outcome.covariates)
-        if hazard:
-            designs = [d for t in hazard.terms if t.outcome == k for d in (t.fixed, *t.random)]
-            names += [hazard.time_var, *(name for d in designs for name in d.terms.columns)]
-        tables.append(used(outcome.table, [outcome.group, *columns_in(outcome.response), *names]))
+        if event and event.time_var:
+            names += [
+                event.time_var,
+                *(n for t in event.terms if t.outcome == k for n in t.columns),
+            ]
+        own = [outcome.group, *columns_in(outcome.response), *names, *record.columns]
+        tables.append(used(outcome.table, own))
         for_markers += names  # a subject with no visit takes these from the event table
-    if hazard and data.cohort:
-        table, states = data.cohort.events.table, [name for pair in STATE_COLUMNS for name in pair]
-        names = [*hazard.event.surv.columns, *hazard.covariates, *for_markers, *states]
+    if event and (table := data.event_table):
+        states = [name for pair in STATE_COLUMNS for name in pair if record.hazard]
+        names = [*event.event.response_columns, *event.covariates, *for_markers, *states]
         tables.append(used(table, [table.id_column, *names]))
     return tables

@@ -1,91 +1,144 @@
 """Put a sampled fit's summary together."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pandas as pd
 
-from pyjm.analysis import curves
-from pyjm.analysis.posterior import covariance_table, estimates, percent, tail_probabilities
+from pyjm.analysis.posterior import covariance_table, estimates, interval_names, medians, percent
 from pyjm.analysis.report import Section, reference_lines
 from pyjm.analysis.summary import Summary
+from pyjm.design.binary import BinaryModel
 from pyjm.design.hazard import HazardModel
 from pyjm.design.outcomes import MarkerModel
 from pyjm.fits import convergence
+from pyjm.fits.error_summaries import with_errors
 from pyjm.fits.naming import random_names
 from pyjm.fits.record import Record
 from pyjm.model.families import Response
 
 if TYPE_CHECKING:
-    from pyjm.fits.sampled import SampledFit
+    from pyjm.fits.bayesian import BayesianFit
+
+Estimator = Callable[[pd.DataFrame], pd.DataFrame]
 
 
-def summarise(fit: "SampledFit", level: float, hazard_ratios: bool = False) -> Summary:
-    record, hazard = fit._record, fit._record.hazard
-    tables = _marker_tables(fit, level)
-    observed = ["Number of Observations:", *map(_count_line, tables, record.counts)]
-    priors = record.priors.describe(
-        with_event=hazard is not None,
-        with_tve=bool(hazard and hazard.time_varying),
-        with_spline=bool(hazard and hazard.baseline.kind.is_penalised),
-        shapes=[shape for marker in record.markers for shape in marker.family.shapes],
-    )
-    return Summary(
-        survival=_survival_table(fit, level, hazard_ratios) if hazard else None,
-        longitudinal=tables,
-        random_effects=covariance_table(fit.draws("D").to_numpy(), random_names(record)),
-        D=estimates(fit._reported(["D"]), level),
-        counts=pd.DataFrame(
-            record.counts, list(tables), ["used", "missing", "missing a covariate"]
-        ),
+def summarise(
+    fit: "BayesianFit", level: float, interval: str, hazard_ratios: bool = False
+) -> Summary:
+    record, ends = fit._record, interval_names(level, interval)
+    estimate = partial(estimates, level=level, interval=interval)
+    summary = _without_event(fit, estimate)
+    if record.errors:
+        summary = with_errors(summary, fit, record.errors, estimate)
+    if record.hazard:
+        table = estimate(fit._reported(["gammas", "alphas"]))
+        summary = replace(
+            summary,
+            survival=_with_hazard_ratios(table, ends) if hazard_ratios else table,
+            event_heading=Section("Survival Outcome:", _hazard_notes(fit, record.hazard)),
+        )
+    if record.binary:
+        summary = replace(
+            summary,
+            binary=estimate(fit._reported(["gammas", "alphas", "delta", "nu_link"])),
+            ratios=medians(_ratios(fit), level, interval) if record.binary.link.skew else None,
+            event_heading=_binary_heading(record.binary),
+        )
+    if interval == "hpd":
+        note = f"Intervals are the shortest that hold {percent(level)} of the draws."
+        summary = replace(summary, closing=[Section(lines=[note]), *summary.closing])
+    return summary
+
+
+def _without_event(fit: "BayesianFit", estimate: Estimator) -> Summary:
+    record, markers = fit._record, fit._record.markers
+    names = [marker.name for marker in markers]
+    observed = ["Number of Observations:", *map(_count_line, names, record.counts)] * bool(markers)
+    priors = record.priors.describe(record.parts, [s for m in markers for s in m.family.shapes])
+    summary = Summary(
+        survival=None,
+        longitudinal={},
+        random_effects=None,
+        D=None,
+        counts=pd.DataFrame(record.counts, names, ["used", "missing", "missing a covariate"]),
         opening=[
             Section("Call:", call_lines(record)),
             Section("Data Descriptives:", [*record.descriptives, *observed, *record.notes]),
         ],
-        survival_notes=_hazard_notes(fit, hazard) if hazard else [],
-        outcome_headings={marker.name: _heading(marker) for marker in record.markers},
+        event_heading=Section(),
+        outcome_headings={marker.name: _heading(marker) for marker in markers},
         closing=[
             Section("Priors:", priors),
             Section("MCMC summary:", convergence.describe(fit._run)),
         ],
     )
+    if not markers:
+        return summary
+    return replace(
+        summary,
+        longitudinal=_marker_tables(fit, estimate),
+        random_effects=covariance_table(fit.draws("D").to_numpy(), random_names(record)),
+        D=estimate(fit._reported(["D"])),
+    )
 
 
 def call_lines(record: Record) -> list[str]:
+    calls = record.calls
     lines = [f"mvglmer: {marker.formula.text} ({marker.family.name})" for marker in record.markers]
-    if independent := record.calls["mvglmer"]["independent"]:
-        lines.append(f"mvglmer: independent={independent!r}")
-    if record.hazard is None:
-        return lines
-    fitter, given = (
-        "survreg" if "survreg" in record.calls else "cox_fit",
-        record.calls["mv_joint_model_bayes"],
-    )
-    shown = ("time_var", "formulas", "interactions", "trans_funs", "recurrent")
-    options = ", ".join(f"{name}={given[name]!r}" for name in shown if given[name])
-    return [
-        *lines,
-        f"{fitter}: {record.hazard.event.formula.text}",
-        f"mv_joint_model_bayes: {options}",
-    ]
+    for name in ("errors", "independent"):
+        if given := calls.get("mvglmer", {}).get(name):
+            lines.append(f"mvglmer: {name}={given!r}")
+    for fitter in ("cox_fit", "survreg", "binary_fit"):
+        if fitter in calls:
+            lines.append(f"{fitter}: {calls[fitter]['formula']}")
+    if record.binary:
+        lines[-1] += f" ({_link_text(record.binary)})"
+    if record.is_joint:
+        shown = ("time_var", "at", "formulas", "interactions", "trans_funs", "recurrent")
+        given = {**calls["mv_joint_model_bayes"], "at": record.binary and record.binary.at}
+        options = [f"{name}={given[name]!r}" for name in shown if given[name] not in (None, {})]
+        lines.append(f"mv_joint_model_bayes: {', '.join(options)}")
+    return lines
 
 
-def _marker_tables(fit: "SampledFit", level: float) -> dict[str, pd.DataFrame]:
-    table = estimates(fit._posterior.select(["betas", "sigmas", "shapes"]), level)
-    return {
-        m.name: table.loc[[f"{m.name}: {name}" for name in m.own_names]].set_axis(m.own_names)
-        for m in fit._record.markers
-    }
+def _marker_tables(fit: "BayesianFit", estimate: Estimator) -> dict[str, pd.DataFrame]:
+    posterior, tables = fit._posterior, {}
+    blocks = [b for b in ("betas", "sigmas", "shapes", "thetas") if b in posterior.names]
+    table = estimate(posterior.select(blocks))
+    for marker in fit._record.markers:
+        is_skewed = f"{marker.name}: theta" in posterior.names.get("thetas", ())
+        own = [*marker.own_names, *["theta"] * is_skewed]
+        tables[marker.name] = table.loc[[f"{marker.name}: {name}" for name in own]].set_axis(own)
+    return tables
 
 
-def _survival_table(fit: "SampledFit", level: float, hazard_ratios: bool) -> pd.DataFrame:
-    coefficients = fit._posterior.select(["gammas", "alphas"])
-    table = estimates(coefficients, level)
-    if hazard_ratios:
-        names = ["HR", *(f"HR {percent(p)}" for p in tail_probabilities(level))]
-        ratios = curves.hazard_ratios(coefficients, level).set_axis(names, axis=1)
-        table = pd.concat([table.loc[:, :"P"], ratios, table.loc[:, "Rhat":]], axis=1)
-    return table
+def _with_hazard_ratios(table: pd.DataFrame, ends: Sequence[str]) -> pd.DataFrame:
+    with np.errstate(over="ignore"):
+        ratios = np.exp(table[["PostMean", *ends]])
+    ratios = ratios.set_axis(["HR", *(f"HR {end.removeprefix('HPD ')}" for end in ends)], axis=1)
+    return pd.concat([table.loc[:, :"P"], ratios, table.loc[:, "Rhat":]], axis=1)
+
+
+def _ratios(fit: "BayesianFit") -> pd.DataFrame:
+    return fit._reported(["gammas", "alphas"]).div(fit.draws("delta")["delta"].abs(), axis=0)
+
+
+def _link_text(binary: BinaryModel) -> str:
+    link = binary.link
+    return f"link = {link.name}" + (f", skew = {link.skew.name}" if link.skew else "")
+
+
+def _binary_heading(binary: BinaryModel) -> Section:
+    event = binary.event
+    lines = [f"The event is the value {event.label}", *_reference_lines(binary)]
+    if binary.terms:
+        lines.append(f"The markers' terms are taken at {binary.time_var} = {binary.at:g}")
+    title = f"Binary Outcome: {event.name} ({_link_text(binary)})"
+    return Section(title, lines + _transform_lines(binary))
 
 
 def _heading(marker: MarkerModel) -> Section:
@@ -100,11 +153,8 @@ def _heading(marker: MarkerModel) -> Section:
     )
 
 
-def _hazard_notes(fit: "SampledFit", hazard: HazardModel) -> list[str]:
-    levels, strata = hazard.event.design.reference_levels, hazard.event.strata
-    for modifier in hazard.modifiers:
-        levels |= modifier.design.reference_levels
-    notes = reference_lines(levels)
+def _hazard_notes(fit: "BayesianFit", hazard: HazardModel) -> list[str]:
+    notes, strata = _reference_lines(hazard), hazard.event.strata
     if "survreg" in fit._record.calls:
         notes.append(
             "This is a relative-risk model: unlike survreg's, its coefficients are log hazard "
@@ -116,8 +166,19 @@ def _hazard_notes(fit: "SampledFit", hazard: HazardModel) -> list[str]:
         notes.append(
             f"Baseline hazard: {hazard.baseline.kind.describe(fit.draws('bs_gammas').to_numpy())}"
         )
-    transformed = [term for term in hazard.terms if term.transform != "identity"]
-    return notes + [f"{term.name} enters through {term.transform}()" for term in transformed]
+    return notes + _transform_lines(hazard)
+
+
+def _reference_lines(model: HazardModel | BinaryModel) -> list[str]:
+    levels = model.event.design.reference_levels
+    for modifier in model.modifiers:
+        levels |= modifier.design.reference_levels
+    return reference_lines(levels)
+
+
+def _transform_lines(model: HazardModel | BinaryModel) -> list[str]:
+    transformed = [term for term in model.terms if term.transform != "identity"]
+    return [f"{term.name} enters through {term.transform}()" for term in transformed]
 
 
 def _count_line(name: str, counts: Sequence[int]) -> str:
