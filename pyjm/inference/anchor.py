@@ -14,8 +14,9 @@ from pyjm.model.joint import Model
 from pyjm.model.linear import Array
 from pyjm.model.transforms import OUTSIDE_DOMAIN
 
-_NUDGE = 1e-4  # of a posterior standard deviation
+NUDGE = 1e-4  # of a posterior standard deviation
 _MAX_ROUNDS = 25
+_ROUNDS_IF_REFRAMED = 3  # the warm-up goes on from there
 _SETTLED = 1.0  # in posterior SDs: a round that moves nothing further than this is the last
 _WIDEST = 2.0  # the largest standard deviation that any direction of θ is given
 
@@ -34,7 +35,7 @@ def anchor(model: Model, device: jax.Device, rng: np.random.Generator) -> Target
     noise[layout.indices(layout.latent) - layout.shared.stop] = 0
     previous = -np.inf
     with np.errstate(all="ignore"):
-        for round_ in range(_MAX_ROUNDS):
+        for round_ in range(_ROUNDS_IF_REFRAMED if len(layout.non_normal) else _MAX_ROUNDS):
             target = _expand_random_effects(target)
             mode, height = _shared_mode(target, noise)
             target = _expand_shared(target, mode, noise)
@@ -74,7 +75,7 @@ def _expand_random_effects(target: Target) -> Target:
     span, (q, n) = layout.spans["b"], layout.batch_shape("b")
     # Subjects are independent given the rest, so one nudge serves all of them.
     nudges = np.zeros((q, layout.size))
-    nudges[:, span] = np.eye(q).repeat(n, axis=1) * _NUDGE
+    nudges[:, span] = np.eye(q).repeat(n, axis=1) * NUDGE
     point = target.at(np.zeros(layout.size))
     for steps_left in reversed(range(10)):
         own = _slopes(point, [target.at(point.position + nudge) for nudge in nudges])
@@ -85,7 +86,7 @@ def _expand_random_effects(target: Target) -> Target:
             break
         point = _damped_step(target, point, step)
     parents = layout.indices(layout.parents["b"])
-    others = [target.at(_nudged(point.position, j)) for j in parents]
+    others = [target.at(nudged(point.position, j)) for j in parents]
     expansion = _expansion(layout, "b", point, own, _slopes(point, others))
     return target.in_frame(
         target.frame._replace(expansions=target.frame.expansions | {"b": expansion})
@@ -156,8 +157,7 @@ def _shared_mode(target: Target, noise: Array) -> tuple[Array, float]:
 def _expand_shared(target: Target, mode: Array, noise: Array) -> Target:
     layout, frame = target.layout, target.frame
     point = _averaged(target, mode, noise)
-    nudged = [_averaged(target, _nudged(mode, j), noise) for j in range(len(mode))]
-    slopes = _slopes(point, nudged)
+    slopes = _slopes(point, [_averaged(target, nudged(mode, j), noise) for j in range(len(mode))])
 
     expansions = dict(frame.expansions)
     for name in layout.parents.keys() - {"b"}:
@@ -169,9 +169,13 @@ def _expand_shared(target: Target, mode: Array, noise: Array) -> Target:
     # θ's marginal covariance, with the other shared sites free to follow it.
     covariance = np.linalg.inv(positive_definite(-slopes.gradient[:, layout.shared], floor=1e-3))
     covariance = frame.scale @ covariance[layout.theta, layout.theta] @ frame.scale.T
-    variances, axes = np.linalg.eigh(covariance)
-    scale = axes * np.sqrt(variances.clip(1e-30, _WIDEST**2)) @ axes.T
+    scale = symmetric_root(covariance)
     return target.in_frame(Frame(point.values[layout.theta], scale, expansions))
+
+
+def symmetric_root(covariance: Array) -> Array:
+    variances, axes = np.linalg.eigh(covariance)
+    return axes * np.sqrt(variances.clip(1e-30, _WIDEST**2)) @ axes.T
 
 
 def _expansion(layout: Layout, name: str, point: Point, own: Point, others: Point) -> Expansion:
@@ -191,14 +195,14 @@ def _expansion(layout: Layout, name: str, point: Point, own: Point, others: Poin
     return Expansion(np.ascontiguousarray(H), g, C)
 
 
-def _nudged(position: Array, j: int) -> Array:
-    return position + _NUDGE * (np.arange(len(position)) == j)
+def nudged(position: Array, j: int) -> Array:
+    return position + NUDGE * (np.arange(len(position)) == j)
 
 
-def _slopes(point: Point, nudged: list[Point]) -> Point:
+def _slopes(point: Point, others: list[Point]) -> Point:
     """Forward differences of everything, with the nudges on the first axis."""
     return jax.tree.map(
-        lambda x, *moved: (np.reshape(moved, (len(moved), *x.shape)) - x) / _NUDGE, point, *nudged
+        lambda x, *moved: (np.reshape(moved, (len(moved), *x.shape)) - x) / NUDGE, point, *others
     )
 
 

@@ -10,13 +10,16 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from pyjm.inference.density import Point
+from pyjm.inference.signs import Flip, try_flip
 from pyjm.inference.target import Target
 from pyjm.model.linear import Array
+
+T = TypeVar("T")
 
 _DIVERGENT = 1000.0  # an energy error past this means that the integrator blew up
 _JITTER = 0.3
@@ -31,6 +34,7 @@ class Tuning:
     step_size: float
     duration: float  # of a trajectory: π/2 is a quarter turn of a standard normal
     scales: Array  # of each coordinate: the square root of a diagonal inverse mass matrix
+    flips: bool = False  # whether each iteration also tries the other sign of a skewness
 
     @property
     def steps(self) -> int:
@@ -50,6 +54,7 @@ class Transition:
     diverged: bool  # even at the finest
     energy: float
     steps: int
+    flip: Flip | None = None
 
 
 # Sees each transition of one chain, on that chain's thread.
@@ -102,7 +107,8 @@ def transition(target: Target, tuning: Tuning, chain: Chain, settling: bool) -> 
     )
     diverged = flight.error > _DIVERGENT and not flight.end.is_outside_domain
     kept = (flight.end, flight.momentum) if is_accepted else (point, momentum)
-    return Transition(kept[0], flights[0].acceptance, diverged, _energy(*kept), sum(taken))
+    point, flip = try_flip(target, kept[0], rng) if tuning.flips else (kept[0], None)
+    return Transition(point, flights[0].acceptance, diverged, _energy(*kept), sum(taken), flip)
 
 
 def advance(
@@ -129,11 +135,19 @@ def advance(
             observe(result)
         return chain
 
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        try:
-            runs = [pool.submit(run, *pair) for pair in zip(chains, observers, strict=True)]
-            while wait(runs, timeout=0.2).not_done:
-                pass  # on Windows, Ctrl-C is not heard during a wait with no timeout
-            return [finished.result() for finished in runs]
-        finally:
-            interrupted.set()  # so that Ctrl-C need not wait for the chains
+    try:
+        return in_chain_threads(run, chains, observers)
+    finally:
+        interrupted.set()  # so that Ctrl-C need not wait for the chains
+
+
+def in_chain_threads(function: Callable[..., T], *arguments: Sequence) -> list[T]:
+    """``map``, with as many at once as there are cores."""
+    pool = ThreadPoolExecutor(os.cpu_count())
+    try:
+        runs = [pool.submit(function, *own) for own in zip(*arguments, strict=True)]
+        while wait(runs, timeout=0.2).not_done:
+            pass  # on Windows, Ctrl-C is not heard during a wait with no timeout
+        return [finished.result() for finished in runs]
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)

@@ -13,13 +13,13 @@ from pyjm.inference.anchor import anchor
 from pyjm.inference.diagnostics import MIN_DRAWS, MIN_ESS, Diagnostics, diagnose
 from pyjm.inference.hmc import Chain, Transition, Tuning, advance
 from pyjm.inference.target import DEVICES, Target, find_device
-from pyjm.inference.warmup import first_tuning, start_chain, warm_up
+from pyjm.inference.warmup import WarmUp, first_tuning, start_chain
 from pyjm.model.joint import REPORTED, Model
 from pyjm.model.linear import Array, one_blas_thread
 
 MAX_DRAWS = 1_000_000  # that can be asked for, per chain
 
-_WARMUP = 120
+_WARMUP, _WARMUP_WITH_FRAMES = 120, 200
 _FIRST_DRAWS = 2000  # over all chains, before the rule is first checked
 _CAP = 20_000  # over all chains
 _MAX_GRADIENTS = 600_000  # in the kept draws: about thirty times what most models take
@@ -109,23 +109,25 @@ def sample(model: Model, settings: Settings, after: int = 0) -> Run:
     """
     began, seed = time.perf_counter(), [settings.seed, after] if after else settings.seed
     anchor_rng, *rngs = np.random.default_rng(seed).spawn(settings.chains + 1)
-    warmup = _WARMUP if settings.warmup is None else settings.warmup
+    usual = _WARMUP_WITH_FRAMES if model.non_normal else _WARMUP
+    warmup = usual if settings.warmup is None else settings.warmup
     draws = settings.draws or max(-(-_FIRST_DRAWS // settings.chains), 100)
     with one_blas_thread(), _Progress(settings.progress) as progress:
         target = anchor(model, find_device(settings.device), anchor_rng)
-        chains = [start_chain(target, rng) for rng in rngs]
-        tuning, discarded = first_tuning(target.layout.size), 0
+        chains = [start_chain(target, rng, (-1) ** j) for j, rng in enumerate(rngs)]
+        warm = WarmUp(target, first_tuning(target.layout.size), chains, progress.update)
+        discarded = 0
         for acceptance in _ACCEPTANCE:
             progress.stage("Warming up", settings.chains * warmup)
-            tuning, chains = warm_up(target, tuning, chains, warmup, acceptance, progress.update)
-            run = _empty(model, target, tuning, chains, discarded + warmup)
+            warm.run(warmup, acceptance, is_restart=discarded > 0)
+            run = _empty(model, warm.target, warm.tuning, warm.chains, discarded + warmup)
             run = _continued(run, draws, progress)
             can_retry = acceptance != _ACCEPTANCE[-1]
             if settings.draws is None:
                 run = _until_converged(run, progress, stop_if_ill=can_retry)
             if not (can_retry and _is_ill(run)):
                 break
-            chains, discarded = run.chains, run.warmup + run.length
+            warm.chains, discarded = run.chains, run.warmup + run.length
             warmup *= 2
     return replace(run, seconds=time.perf_counter() - began)
 

@@ -1,33 +1,40 @@
 """Start the chains, and tune one step size, duration and set of scales for all of them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import ndtri
 
+from pyjm.inference import signs
 from pyjm.inference.hmc import Chain, Transition, Tuning, advance
+from pyjm.inference.reframe import curvature_root, reframed, stretched_root
 from pyjm.inference.target import Target
 from pyjm.model.linear import Array
 
 _OVERDISPERSION = 2.0
+_SKEWED = 0.8  # the size of each skewness at the start, in the errors' SDs
 _STEEP = 30.0  # a gradient's distance from that of N(0, I)
 _QUARTER_TURN = np.pi / 2
+# Latent variables slow down the parameters that shape them. A half turn would only negate them.
+_WITH_LATENTS = 1.35 * _QUARTER_TURN
 # Each window's share of the warm-up, and whether its draws go into the scales.
 _WINDOWS = [(0.08, False), (0.08, False), (0.2, True), (0.3, True), (0.12, False), (0.22, False)]
 
 
-def start_chain(target: Target, rng: np.random.Generator) -> Chain:
+def start_chain(target: Target, rng: np.random.Generator, sign: int = 1) -> Chain:
     """A chain whose parameters start twice as widely as the posterior is thought to be."""
-    position = rng.standard_normal(target.layout.size)
-    position[target.layout.shared] *= _OVERDISPERSION
+    layout, position = target.layout, rng.standard_normal(target.layout.size)
+    position[layout.shared] *= _OVERDISPERSION
+    position[layout.skewness] = sign * _SKEWED / target.frame.scale.diagonal()[layout.skewness]
     # From deep inside a hazard's exponential wall, no step is small enough to get away. The random
     # effects are drawn in first, as it is the parameters whose spread matters.
     for attempt in range(20):
         point = target.at(position)
-        if np.isfinite(point.log_density) and np.abs(point.gradient + position).max() < _STEEP:
+        excess = np.delete(point.gradient + position, layout.theta if layout.latent else [])
+        if np.isfinite(point.log_density) and np.abs(excess).max() < _STEEP:
             break
-        position[target.layout.shared.stop * (attempt < 3) :] *= 0.7
+        position[layout.shared.stop * (attempt < 3) :] *= 0.7
     return Chain(point, rng)
 
 
@@ -36,44 +43,112 @@ def first_tuning(size: int) -> Tuning:
     return Tuning(step_size=1.2 * size**-0.25, duration=_QUARTER_TURN, scales=np.ones(size))
 
 
-def warm_up(
-    target: Target,
-    tuning: Tuning,
-    chains: Sequence[Chain],
-    iterations: int,
-    acceptance: float,
-    tick: Callable[[], object],
-) -> tuple[Tuning, list[Chain]]:
-    """Run the chains in windows, and after each steer towards the given acceptance rate."""
-    ends = np.round(np.cumsum([share for share, _ in _WINDOWS]) * iterations).astype(int)
-    lengths = np.diff(ends, prepend=0)
-    chains, measured = list(chains), []
-    for index, (length, (_, is_measured)) in enumerate(zip(lengths, _WINDOWS, strict=True)):
-        if length == 0:
-            continue
-        windows = [_Window(tick) for _ in chains]
-        chains = advance(target, tuning, chains, length, windows, settling=index < 2)
-        rate = float(np.mean([window.acceptance for window in windows]))
-        tuning = replace(tuning, step_size=tuning.step_size * _step_ratio(rate, acceptance))
-        if is_measured:
-            measured += windows
-            tuning = _rescaled(tuning, measured, target.layout.shared)
-    return tuning, chains
-
-
 class _Window:
     """One chain's acceptance rates, and its sums of the positions and gradients."""
 
-    def __init__(self, tick: Callable[[], object]) -> None:
-        self.tick = tick
+    def __init__(self, target: Target, tick: Callable[[], object]) -> None:
+        self.tick, self.theta = tick, target.layout.theta
         self.acceptance: list[float] = []
         self.sums: Array = 0.0
+        self.flips: list[signs.Flip] = []
+        # θ and its gradient, which mean the same in any frame.
+        self.draws: list[tuple[Array, Array]] = []
+        self.inverse_scale = np.linalg.inv(target.frame.scale)
 
     def __call__(self, result: Transition) -> None:
         position, gradient = result.point.position, result.point.gradient
         self.acceptance.append(result.acceptance)
         self.sums += np.stack([position, position**2, gradient**2])
+        self.flips += [result.flip] if result.flip else []
+        values = result.point.values[self.theta].copy()
+        self.draws.append((values, gradient[self.theta] @ self.inverse_scale))
         self.tick()
+
+
+@dataclass
+class WarmUp:
+    """Runs the chains in windows, and after each steers towards the wanted acceptance rate."""
+
+    target: Target
+    tuning: Tuning
+    chains: list[Chain]
+    tick: Callable[[], object]
+
+    def run(self, iterations: int, acceptance: float, is_restart: bool = False) -> None:
+        self.iterations, self.acceptance, self.share = iterations, acceptance, 0.0
+        if len(self.target.layout.non_normal):
+            self._with_frames(is_restart)
+        else:
+            self._with_scales()
+
+    def _with_scales(self) -> None:
+        """The anchor's frame will do, up to a scale for each coordinate."""
+        measured: list[_Window] = []
+        for index, (share, is_measured) in enumerate(_WINDOWS):
+            windows = self._window(share, settling=index < 2)
+            if is_measured and windows:
+                measured += windows
+                scales, spread = _scales(measured)
+                widest = (spread / scales)[self.target.layout.shared].max()
+                duration = _QUARTER_TURN * float(np.clip(widest, 1, 8))
+                self.tuning = replace(self.tuning, scales=scales, duration=duration)
+
+    def _with_frames(self, is_restart: bool) -> None:
+        """The chains have to find the tails and the skewness, and the frame follows them."""
+        self.tuning = replace(self.tuning, flips="theta" in self.target.layout.spans)
+        if not is_restart:
+            self._find_signs()
+        for share in (0.05, 0.07):
+            self._window(share, settling=True)
+            self._reframe(curvature_root(self.target, self.chains))
+        root, measured = self.target.frame.scale, []
+        self.tuning = replace(self.tuning, duration=_WITH_LATENTS * (1 + 1.2 * is_restart))
+        for share in (0.04, 0.2, 0.26):
+            windows = self._window(share)
+            measured += windows * (share > 0.1)
+            if sum(len(window.draws) for window in measured) >= 20:
+                draws = np.array([draw for window in measured for draw in window.draws])
+                self._reframe(stretched_root(root, draws[:, 0], draws[:, 1]))
+                scales = _scales(measured)[0]
+                scales[self.target.layout.theta] = 1
+                self.tuning = replace(self.tuning, scales=scales)
+        for share in (0.08, 1.0):
+            self._window(share)
+
+    def _find_signs(self) -> None:
+        """Run each chain at both signs of θ, and then take it off any that is hopeless."""
+        self._window(0.03, settling=True)
+        self._reframe(curvature_root(self.target, self.chains))
+        if not self.tuning.flips:
+            return
+        windows = self._window(0.05, settling=True)
+        self._flip(lambda signs_: signs_ != 0)
+        windows += self._window(0.05, settling=True)
+        flips = [flip for window in windows for flip in window.flips]
+        hopeless = signs.hopeless_signs(flips, self.target.layout.shapes["theta"][0])
+        self._flip(lambda signs_: signs_ == hopeless)
+
+    def _flip(self, choose: Callable[[Array], Array]) -> None:
+        def flipped(chain: Chain) -> Chain:
+            is_negated = choose(np.sign(signs.thetas(self.target, chain.point)))
+            return replace(chain, point=signs.flipped(self.target, chain.point, is_negated))
+
+        self.chains = [flipped(chain) for chain in self.chains]
+
+    def _reframe(self, root: Array) -> None:
+        self.target, self.chains = reframed(self.target, self.chains, root)
+
+    def _window(self, share: float, settling: bool = False) -> list[_Window]:
+        """The next share of the iterations, or what is left of them."""
+        done, self.share = round(self.share * self.iterations), min(self.share + share, 1)
+        if (length := round(self.share * self.iterations) - done) == 0:
+            return []
+        windows = [_Window(self.target, self.tick) for _ in self.chains]
+        self.chains = advance(self.target, self.tuning, self.chains, length, windows, settling)
+        rate = float(np.mean([window.acceptance for window in windows]))
+        step_size = self.tuning.step_size * _step_ratio(rate, self.acceptance)
+        self.tuning = replace(self.tuning, step_size=step_size)
+        return windows
 
 
 def _step_ratio(observed: float, wanted: float) -> float:
@@ -82,13 +157,12 @@ def _step_ratio(observed: float, wanted: float) -> float:
     return float(np.clip(ratio, 0.2, 1.5))
 
 
-def _rescaled(tuning: Tuning, windows: Sequence[_Window], shared: slice) -> Tuning:
+def _scales(windows: Sequence[_Window]) -> tuple[Array, Array]:
+    """Each coordinate's scale, and its SD."""
     size = sum(len(window.acceptance) for window in windows)
     mean, square, stiffness = sum((window.sums for window in windows), np.zeros(1)) / size
     # A few imaginary draws from N(0, 1) keep a short or stuck window from doing harm.
     variance = ((square - mean**2) * size + 5) / (size + 5)
     stiffness = (stiffness * size + 5) / (size + 5)
     # Between the spread and what the curvature allows; for a normal the two noises cancel.
-    scales = (variance / stiffness) ** 0.25
-    widest = (np.sqrt(variance) / scales)[shared].max()
-    return replace(tuning, scales=scales, duration=_QUARTER_TURN * float(np.clip(widest, 1, 8)))
+    return (variance / stiffness) ** 0.25, np.sqrt(variance)
