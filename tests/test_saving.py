@@ -200,9 +200,9 @@ def test_files_of_other_kinds_are_refused(saved, tmp_path):
         with pytest.raises(InputError, match="damaged, or is not a saved pyjm fit"):
             load_fit(path)
     newer = rewritten(
-        saved, tmp_path / "newer", lambda header: header.update(format=2, arrays=None)
+        saved, tmp_path / "newer", lambda header: header.update(format=3, arrays=None)
     )
-    with pytest.raises(InputError, match="format 2 by a newer release"):
+    with pytest.raises(InputError, match="format 3 by a newer release"):
         load_fit(newer)
     with pytest.raises(InputError, match="path"):
         load_fit(rich_fit())

@@ -27,7 +27,7 @@ from pyjm.inference.sampler import Draws
 if TYPE_CHECKING:
     from pyjm.fits.bayesian import BayesianFit
 
-FORMAT = 1
+FORMAT = 2
 MAX_BYTES = 16 * 2**30  # once unpacked
 _HEADER, _CONTENT = "header.json", "pyjm fit"
 
