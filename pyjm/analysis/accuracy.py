@@ -14,7 +14,7 @@ from scipy.special import expit, logit, ndtri
 
 from pyjm.analysis.censoring import Censoring
 from pyjm.analysis.posterior import tail_probabilities
-from pyjm.analysis.ranks import earlier_weight, earlier_weight_below, weight_below
+from pyjm.analysis.ranks import earlier_weight, earlier_weight_below, ranks, weight_below
 from pyjm.analysis.scores import Calibration, Roc, Score, describe
 from pyjm.errors import InputError, check_whole_number, count
 from pyjm.model.linear import Array
@@ -118,7 +118,7 @@ class Window:
 
 def auc(window: Window, risk: Array, level: float = 0.95) -> Score:
     """The cumulative/dynamic AUC: P(riskᵢ > riskⱼ | i a case, j a control). Ties count half."""
-    rank = _ranks(_checked(risk, len(window.time)))
+    rank = ranks(_checked(risk, len(window.time)))
     pairs = _disjoint_pairs(window, "AUC")
     cases, controls = window.weights * window.is_case, window.weights * window.is_control
     cases, controls = cases / cases.sum(), controls / controls.sum()
@@ -196,11 +196,11 @@ def concordance_index(window: Window, risk: Array, level: float = 0.95) -> Score
     A case i is compared with each j who outlasts it, with weight wᵢ², and with each j who had a
     competing event no later, with weight wᵢwⱼ.
     """
-    rank = _ranks(_checked(risk, len(window.time)))
+    rank = ranks(_checked(risk, len(window.time)))
     disjoint = _disjoint_pairs(window, "concordance")
     cases, competing = window.weights * window.is_case, window.weights * window.is_competing
     # At one time competing events come first, then cases, then censorings.
-    order = 3 * _ranks(window.time) + window.is_case + 2 * window.is_censored
+    order = 3 * ranks(window.time) + window.is_case + 2 * window.is_censored
     backwards, reversed_rank = order.max() - order, rank.max() - rank
 
     def compare(own: Array, rivals: Array, order: Array, rank: Array) -> Array:
@@ -233,8 +233,8 @@ def calibration(window: Window, risk: Array, groups: int = 10, level: float = 0.
     """
     check_whole_number("groups", groups, 1, 1000)
     risk = _checked(risk, len(window.time))
-    midrank = weight_below(_ranks(risk), np.ones(len(risk)))
-    group = _ranks(midrank * groups // len(risk))
+    midrank = weight_below(ranks(risk), np.ones(len(risk)))
+    group = ranks(midrank * groups // len(risk))
     rows = [_risk_group(window, risk, group == g, level) for g in range(group.max() + 1)]
     table = pd.DataFrame(rows, index=pd.RangeIndex(1, len(rows) + 1, name="group"))
     index = float(np.abs(_calibration_curve(window, risk) - risk).mean())
@@ -299,10 +299,6 @@ def _checked(risk: Array, *shape: int) -> Array:
             f"Risks must be probabilities: found {count(wrong, 'value')} missing or outside 0 to 1."
         )
     return risk.clip(0, 1)
-
-
-def _ranks(values: Array) -> Array:
-    return np.unique(values, return_inverse=True)[1]
 
 
 def _disjoint_pairs(window: Window, measure: str) -> int:

@@ -6,6 +6,7 @@ of the influences is the estimate's infinitesimal-jackknife standard error.
 
 import numpy as np
 
+from pyjm.analysis.product_limit import product_limit
 from pyjm.model.linear import Array
 
 
@@ -18,11 +19,11 @@ class Censoring:
 
     def __init__(self, time: Array, is_event: Array) -> None:
         self._time, self._is_event = time, is_event
-        self._times, self._when = np.unique(time, return_inverse=True)
-        censored = np.bincount(self._when, ~is_event)
+        self._times, self._hazard, self._uncensored_before = product_limit(
+            time, ~is_event, others_leave_first=True
+        )
+        self._when = self._times.searchsorted(time)
         self._later = self._total_later(np.ones(len(time)))
-        self._hazard = censored / np.maximum(censored + self._later, 1)
-        self._uncensored_before = np.cumprod(np.append(1, 1 - self._hazard))
 
     def weights(self, horizon: float) -> Array:
         """1/G(T−) for an event by the horizon, 1/G(horizon) past it, and 0 if censored by then."""

@@ -7,6 +7,7 @@ import pandas as pd
 from numpyro.diagnostics import autocorrelation
 
 from pyjm.analysis.posterior import band, by_chain
+from pyjm.analysis.product_limit import product_limit
 from pyjm.design.baselines import Baseline
 from pyjm.model.linear import Array
 
@@ -33,11 +34,15 @@ def autocorrelations(draws: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(values.reshape(len(index), -1), index=index, columns=draws.columns)
 
 
+def coefficients(draws: pd.DataFrame, level: float) -> pd.DataFrame:
+    """Each coefficient's posterior mean and interval."""
+    return band(draws.to_numpy(), level).set_axis(draws.columns)[["mean", "lower", "upper"]]
+
+
 def hazard_ratios(draws: pd.DataFrame, level: float) -> pd.DataFrame:
     """The exponential of each coefficient's posterior mean, and of its interval."""
     with np.errstate(over="ignore"):
-        ratios = np.exp(band(draws.to_numpy(), level)).set_axis(draws.columns)
-    return ratios[["mean", "lower", "upper"]].rename(columns={"mean": "hazard_ratio"})
+        return np.exp(coefficients(draws, level)).rename(columns={"mean": "hazard_ratio"})
 
 
 def baseline_hazards(
@@ -60,11 +65,8 @@ def baseline_hazards(
 
 def kaplan_meier(entry: Array, time: Array, event: Array, at: Array) -> Array:
     """The product-limit estimate of survival, for subjects who are at risk from their entry."""
-    when, events = np.unique(time[event], return_counts=True)
-    entered = np.sort(np.where(entry > 0, entry, -1)).searchsorted(when)
-    at_risk = entered - np.sort(time).searchsorted(when)
-    survival = np.r_[1, np.cumprod(1 - events / np.maximum(at_risk, events))]
-    return survival[when.searchsorted(at, "right")]
+    estimate = product_limit(time, event, np.where(entry > 0, entry, -1))
+    return estimate.survival[estimate.times.searchsorted(at, "right")]
 
 
 def against_replicates(x: Array, observed: Array, replicates: Array, level: float) -> pd.DataFrame:
