@@ -15,7 +15,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from pyjm.inference.density import Point
-from pyjm.inference.signs import Flip, try_flip
+from pyjm.inference.signs import Flip, try_flips
 from pyjm.inference.target import Target
 from pyjm.model.linear import Array
 
@@ -34,7 +34,7 @@ class Tuning:
     step_size: float
     duration: float  # of a trajectory: π/2 is a quarter turn of a standard normal
     scales: Array  # of each coordinate: the square root of a diagonal inverse mass matrix
-    flips: bool = False  # whether each iteration also tries the other sign of a skewness
+    flips: tuple[int, ...] = ()  # the skewnesses whose other sign each iteration tries
 
     @property
     def steps(self) -> int:
@@ -54,7 +54,7 @@ class Transition:
     diverged: bool  # even at the finest
     energy: float
     steps: int
-    flip: Flip | None = None
+    flips: Sequence[Flip] = ()
 
 
 # Sees each transition of one chain, on that chain's thread.
@@ -107,8 +107,8 @@ def transition(target: Target, tuning: Tuning, chain: Chain, settling: bool) -> 
     )
     diverged = flight.error > _DIVERGENT and not flight.end.is_outside_domain
     kept = (flight.end, flight.momentum) if is_accepted else (point, momentum)
-    point, flip = try_flip(target, kept[0], rng) if tuning.flips else (kept[0], None)
-    return Transition(point, flights[0].acceptance, diverged, _energy(*kept), sum(taken), flip)
+    point, flips = try_flips(target, kept[0], tuning.flips, rng)
+    return Transition(point, flights[0].acceptance, diverged, _energy(*kept), sum(taken), flips)
 
 
 def advance(

@@ -14,6 +14,7 @@ from pyjm.inference.target import Target
 from pyjm.model.linear import Array
 
 _FASTEST = 3.0  # a wide direction is given at most this many of its conditional SDs
+_SLOWEST = 2.1
 
 
 def curvature_root(target: Target, chains: Sequence[Chain]) -> Array:
@@ -29,15 +30,17 @@ def curvature_root(target: Target, chains: Sequence[Chain]) -> Array:
     return symmetric_root(target.frame.scale @ np.linalg.solve(mean, target.frame.scale.T))
 
 
-def stretched_root(root: Array, values: Array, gradients: Array) -> Array:
-    """``root``, widened where draws of θ spread further and narrowed where gradients are steeper.
+def stretched_root(root: Array, values: Array, gradients: Array) -> tuple[Array, float]:
+    """``root``, mended by draws of θ and of its gradient; and how much longer to make trajectories.
 
-    Both have a row per draw.
+    Where θ spreads further than it can with the latent variables held, it moves only as they do.
+    That takes longer, so the other directions are slowed down to make their usual turn meanwhile.
     """
     root = root @ symmetric_root(np.linalg.inv(_spikes(gradients @ root)))
     variances, axes = np.linalg.eigh(_spikes(np.linalg.solve(root, values.T).T))
-    wide = root @ axes * np.sqrt(variances).clip(max=_FASTEST)
-    return symmetric_root(wide @ wide.T)
+    slowness = float(np.clip(np.sqrt(variances.max()) / 1.3, 1, _SLOWEST))
+    wide = root @ axes * (variances**0.75 / slowness).clip(max=_FASTEST)
+    return symmetric_root(wide @ wide.T), slowness
 
 
 def _spikes(draws: Array) -> Array:

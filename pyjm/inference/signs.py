@@ -1,7 +1,7 @@
-"""Moves between the two signs of an outcome's skewness θ.
+"""Moves between the two signs of a skewness: an outcome's θ, or the link's δ.
 
-The data can fix |θ| better than its sign, and then leave a valley between two modes that no
-trajectory crosses. Negating θ together with the noise of its ξ leaves the errors nearly as they were.
+The data can fix its size better than its sign, and then leave a valley between two modes that no
+trajectory crosses. Negating θ together with the noise of its ξ leaves the errors much as they were.
 """
 
 from collections.abc import Sequence
@@ -17,37 +17,43 @@ _NEGLIGIBLE = 6.0  # log odds against a sign
 
 
 class Flip(NamedTuple):
-    """A proposal to negate one θ."""
+    """A proposal to negate one skewness."""
 
-    outcome: int
+    which: int
     sign: float  # before it
     gain: float  # in the log density
 
 
-def thetas(target: Target, point: Point) -> Array:
-    return point.values[target.layout.spans["theta"]]
+def signs_at(target: Target, point: Point) -> Array:
+    return np.sign(point.values[target.layout.skewness])
 
 
 def flipped(target: Target, point: Point, is_negated: Array) -> Point:
     layout, position = target.layout, point.position.copy()
-    change = np.zeros(layout.theta.stop)
-    change[layout.spans["theta"]] = -2 * thetas(target, point) * is_negated
+    change, places = np.zeros(layout.theta.stop), layout.skewness[is_negated]
+    change[places] = -2 * point.values[places]
     position[layout.theta] += np.linalg.solve(target.frame.scale, change)
-    position[layout.spans["xi"]].reshape(len(is_negated), -1)[is_negated] *= -1
+    if "xi" in layout.spans:
+        outcomes = layout.shapes["xi"][0]
+        position[layout.spans["xi"]].reshape(outcomes, -1)[is_negated[:outcomes]] *= -1
     return target.at(position)
 
 
-def try_flip(target: Target, point: Point, rng: np.random.Generator) -> tuple[Point, Flip]:
-    """A Metropolis step on one outcome's sign. The move is its own inverse, and keeps volume."""
-    signs = np.sign(thetas(target, point))
-    k = int(rng.integers(len(signs)))
-    other = flipped(target, point, np.arange(len(signs)) == k)
-    gain = float(other.log_density - point.log_density)
-    return other if np.log(rng.uniform()) < gain else point, Flip(k, signs[k], gain)
+def try_flips(
+    target: Target, point: Point, which: Sequence[int], rng: np.random.Generator
+) -> tuple[Point, list[Flip]]:
+    """Metropolis steps on these signs. Each move is its own inverse, and keeps volume."""
+    flips = []
+    for k in which:
+        signs = signs_at(target, point)
+        other = flipped(target, point, np.arange(len(signs)) == k)
+        flips.append(Flip(k, signs[k], float(other.log_density - point.log_density)))
+        point = other if np.log(rng.uniform()) < flips[-1].gain else point
+    return point, flips
 
 
 def hopeless_signs(flips: Sequence[Flip], size: int) -> Array:
-    """For each outcome, the sign that has next to no probability; or 0.
+    """For each skewness, the sign that has next to no probability; or 0.
 
     Both ways, a flip loses the same through upsetting the latent variables. So half the difference
     of the mean gains is the log odds between the signs.

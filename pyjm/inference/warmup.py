@@ -59,7 +59,7 @@ class _Window:
         position, gradient = result.point.position, result.point.gradient
         self.acceptance.append(result.acceptance)
         self.sums += np.stack([position, position**2, gradient**2])
-        self.flips += [result.flip] if result.flip else []
+        self.flips += result.flips
         values = result.point.values[self.theta].copy()
         self.draws.append((values, gradient[self.theta] @ self.inverse_scale))
         self.tick()
@@ -95,42 +95,44 @@ class WarmUp:
 
     def _with_frames(self, is_restart: bool) -> None:
         """The chains have to find the tails and the skewness, and the frame follows them."""
-        self.tuning = replace(self.tuning, flips="theta" in self.target.layout.spans)
         if not is_restart:
             self._find_signs()
         for share in (0.05, 0.07):
             self._window(share, settling=True)
             self._reframe(curvature_root(self.target, self.chains))
         root, measured = self.target.frame.scale, []
-        self.tuning = replace(self.tuning, duration=_WITH_LATENTS * (1 + 1.2 * is_restart))
-        for share in (0.04, 0.2, 0.26):
+        self.tuning = replace(self.tuning, duration=_WITH_LATENTS)
+        for share in (0.04, 0.28, 0.28):
             windows = self._window(share)
             measured += windows * (share > 0.1)
             if sum(len(window.draws) for window in measured) >= 20:
                 draws = np.array([draw for window in measured for draw in window.draws])
-                self._reframe(stretched_root(root, draws[:, 0], draws[:, 1]))
+                stretched, slowness = stretched_root(root, draws[:, 0], draws[:, 1])
+                self._reframe(stretched)
                 scales = _scales(measured)[0]
                 scales[self.target.layout.theta] = 1
-                self.tuning = replace(self.tuning, scales=scales)
-        for share in (0.08, 1.0):
+                self.tuning = replace(self.tuning, scales=scales, duration=_WITH_LATENTS * slowness)
+        for share in (0.06, 1.0):
             self._window(share)
 
     def _find_signs(self) -> None:
-        """Run each chain at both signs of θ, and then take it off any that is hopeless."""
+        """Run each chain at both signs of each skewness, and then take it off any that is hopeless."""
         self._window(0.03, settling=True)
         self._reframe(curvature_root(self.target, self.chains))
-        if not self.tuning.flips:
+        if not (size := len(self.target.layout.skewness)):
             return
+        self.tuning = replace(self.tuning, flips=tuple(range(size)))
         windows = self._window(0.05, settling=True)
         self._flip(lambda signs_: signs_ != 0)
         windows += self._window(0.05, settling=True)
         flips = [flip for window in windows for flip in window.flips]
-        hopeless = signs.hopeless_signs(flips, self.target.layout.shapes["theta"][0])
+        hopeless = signs.hopeless_signs(flips, size)
         self._flip(lambda signs_: signs_ == hopeless)
+        self.tuning = replace(self.tuning, flips=tuple(np.flatnonzero(hopeless == 0).tolist()))
 
     def _flip(self, choose: Callable[[Array], Array]) -> None:
         def flipped(chain: Chain) -> Chain:
-            is_negated = choose(np.sign(signs.thetas(self.target, chain.point)))
+            is_negated = choose(signs.signs_at(self.target, chain.point))
             return replace(chain, point=signs.flipped(self.target, chain.point, is_negated))
 
         self.chains = [flipped(chain) for chain in self.chains]

@@ -15,6 +15,7 @@ from numpyro.distributions import constraints
 from pyjm.model.binary_links import BinaryLink
 from pyjm.model.hazard import Association, is_defined, term_values, with_terms
 from pyjm.model.linear import STATIC, Array, combine
+from pyjm.model.link_alignment import aligned
 from pyjm.model.sites import Shrinkable, Tails, flat, sample_normal
 
 
@@ -52,10 +53,12 @@ class BinaryInput:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Binary(Shrinkable):
-    """The data know the coefficients in units of the link's scale, so those are sampled."""
+    """The event, and the priors on γ, α, δ and ν. Those on γ and α are in the link's scale."""
 
     data: BinaryData
     is_absolute: Array  # (p,) 1 where the prior is in the user's units, and not in that scale
+    intercept: Array  # (p,) the standardised coefficients that add 1 to m, or zeros
+    alignment: Array | None
     delta_precision: Array
     tails: Tails
     uses_betas: bool = field(metadata=STATIC)
@@ -74,10 +77,11 @@ class Binary(Shrinkable):
             (delta,) = numpyro.deterministic("delta", jnp.exp(u) - jnp.exp(-u))
             log_slope = jnp.log(delta**2 + 4) / 2
             numpyro.factor("delta_prior", log_slope - self.delta_precision * delta**2 / 2)
-        scale = link.scale(delta, nu)
-        unit, precision = scale**self.is_absolute, self.sample_precision(jnp.ones(0))
-        c = sample_normal("link", self.coefficients.mean / unit, precision * unit**2)
-        coefficients = self.coefficients.in_user_units(scale * c)
+        scale, (shift, stretch) = link.scale(delta, nu), aligned(link, self.alignment, delta, nu)
+        unit, shift = scale**self.is_absolute, shift * self.intercept
+        precision = self.sample_precision(jnp.ones(0)) * (unit * stretch) ** 2
+        c = sample_normal("link", (self.coefficients.mean / unit - shift) / stretch, precision)
+        coefficients = self.coefficients.in_user_units(scale * (shift + stretch * c))
         numpyro.deterministic("gammas", coefficients[: len(self.data.W)])
         numpyro.deterministic("alphas", coefficients[len(self.data.W) :])
         return coefficients, delta, variance

@@ -16,6 +16,7 @@ from pyjm.model.bases import dependent_column, normal_coefficients, orthonormal_
 from pyjm.model.binary import Binary, BinaryInput
 from pyjm.model.hazard import Association, Hazard
 from pyjm.model.linear import Array
+from pyjm.model.link_alignment import learn_alignment
 from pyjm.model.priors import Priors
 from pyjm.model.sites import Tails
 from pyjm.model.survival import Survival
@@ -98,6 +99,8 @@ def build_binary(event: BinaryInput, betas: Sequence[Array], priors: Priors) -> 
         coefficients=normal_coefficients(np.zeros(len(names)), basis, mean, sd, var),
         **_hyperparameters(places, [], shrinkage),
         is_absolute=1.0 * ~np.isnan(sd),
+        intercept=1.0 * (names == "(Intercept)"),
+        alignment=learn_alignment(data.link, data.event.mean()),
         delta_precision=1 / priors.delta_var,
         tails=Tails(priors.nu_link_shape, priors.nu_link_rate),
         uses_betas=any(term.predictor.X.any() for term in data.associations),

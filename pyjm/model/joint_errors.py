@@ -111,7 +111,7 @@ class Errors:
         def log_likelihood(effects: Sequence[Array]) -> Array:
             b = jnp.stack([_padded(effects[k], m) for k in self.outcomes])
             b = b if self.subject is None else gather(b, self.subject)
-            errors, xi = residuals - sum(self.Z[:, j] * b[:, j, None] for j in range(m)), None
+            errors, xi = residuals - (self.Z * b[:, :, None]).sum(axis=1), None
             if skew:
 
                 def from_normal(z: Array) -> tuple[Array, Array]:

@@ -7,9 +7,9 @@ on the first axes of every array, and visits on the last. The arrays are JAX's i
 for a new subject.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.scipy.special
@@ -62,45 +62,69 @@ class Visit(NamedTuple):
     def squares(self, skew: Skew | None, errors: Array, xi: Array | None) -> Array:
         """ε' precision ε for each visit, given its (K, ...) y - η and its ξ."""
         epsilon = errors if skew is None else errors - self.theta * (xi - skew.mean)
-        return sum(epsilon * sum(self.precision * epsilon[:, None]))
+        return (epsilon * (self.precision * epsilon[:, None]).sum(axis=0)).sum(axis=0)
 
-    def as_normal(self, skew: Skew | None, variance: Array = None) -> tuple[Array, list[Array]]:
-        """The precision of y - η if ξ were normal; and its row k if only the later ξ were."""
-        precision, rows = self.precision, []
-        variance = [skew.variance] * len(precision) if skew and variance is None else variance
-        for k in reversed(range(len(precision))) if skew else ():
-            row, added = precision[k], self.theta[k] ** 2 * variance[k]
-            precision = precision - row[:, None] * row * (added / (1 + added * row[k]))
-            rows.insert(0, row)
-        return precision, rows
+    def as_normal(self, skew: Skew | None, variance: Array = None) -> tuple[Array, Array]:
+        """The precision of y - η if ξ were normal; and its row k if only the later ξ were.
+
+        Those normals have ξ's own variance, unless one is given for each.
+        """
+        if skew is None:
+            return self.precision, None
+        added = self.theta**2 * (skew.variance if variance is None else variance)
+
+        def widen(precision: Array, k: Array) -> tuple[Array, Array]:
+            row = _part(precision, k)
+            share = _part(added, k) / (1 + _part(added, k) * _part(row, k))
+            return precision - row[:, None] * row * share, row
+
+        return _scan(widen, self.precision, reverse=True)
 
     def skews_from_normal(
-        self, skew: Skew, rows: Sequence[Array], errors: Array, z: Array
+        self, skew: Skew, rows: Array, errors: Array, z: Array, mean: Array = None
     ) -> tuple[Array, Array]:
         """ξ with nearly its law given y - η if z is N(0, I); and each visit's log |dξ/dz|.
 
         This is Geweke, Hajivassiliou and Keane's map: each ξ is a truncated normal, given the
-        earlier ones, and with the later ones taken to be normal.
+        earlier ones, and with the later ones taken to be the normals of ``rows``, about ``mean``.
         """
-        errors, values, log_slopes = list(errors), [], 0.0
-        for k, (row, theta) in enumerate(zip(rows, self.theta, strict=True)):
-            precision = theta**2 * row[k]
-            pull = theta * sum(row[m] * error for m, error in enumerate(errors))
-            linear = pull + precision * skew.mean - skew.rate
-            xi, log_slope = positive_from_normal(linear, precision + skew.precision, z[k])
-            errors[k] = errors[k] - theta * (xi - skew.mean)
-            values.append(xi)
-            log_slopes += log_slope
-        return z.__array_namespace__().stack(values), log_slopes
+        xp, place = z.__array_namespace__(), np.arange(len(z)).reshape(-1, *[1] * (z.ndim - 1))
+        mean = np.full(len(z), skew.mean).reshape(place.shape) if mean is None else mean
+
+        def draw(left: Array, k: Array) -> tuple[Array, tuple[Array, Array]]:
+            row, theta, centre = _part(rows, k), _part(self.theta, k), _part(xp.asarray(mean), k)
+            precision = theta**2 * _part(row, k)
+            linear = theta * (row * left).sum(axis=0) + precision * centre - skew.rate
+            xi, slope = positive_from_normal(linear, precision + skew.precision, _part(z, k))
+            return left - (place == k) * theta * (xi - centre), (xi, slope)
+
+        _, (values, slopes) = _scan(draw, errors - self.theta * (mean - skew.mean))
+        return values, xp.log(slopes).sum(axis=0)
+
+
+def _scan(step: Callable, state: Array, reverse: bool = False) -> tuple[Array, Any]:
+    """``jax.lax.scan`` over the outcomes. Unrolled, XLA makes loops too large to vectorise."""
+    if not isinstance(state, np.ndarray):
+        return jax.lax.scan(step, state, np.arange(len(state)), reverse=reverse)
+    results: list[Any] = [None] * len(state)
+    for k in sorted(range(len(state)), reverse=reverse):
+        state, results[k] = step(state, k)
+    return state, jax.tree.map(lambda *parts: np.stack(parts), *results)
+
+
+def _part(values: Array, k: Array) -> Array:
+    if isinstance(values, np.ndarray):
+        return values[k]
+    return jax.lax.dynamic_index_in_dim(values, k, keepdims=False, allow_negative_indices=False)
 
 
 def positive_from_normal(linear: Array, precision: Array, z: Array) -> tuple[Array, Array]:
-    """Nearly the quantile at Φ(z) of exp(linear x - precision x²/2) on x > 0; and its log slope."""
+    """Nearly the quantile at Φ(z) of exp(linear x - precision x²/2) on x > 0; and its slope."""
     # Far below zero a truncated normal is exponential, and one with its mode at -7 SDs will do.
     xp = z.__array_namespace__()
     sd = 1 / xp.sqrt(xp.sqrt(precision**2 + (xp.minimum(linear, 0) ** 2 / 50) ** 2 + 1e-24))
     above, slope = _truncated(linear * sd, z)[:2] if xp is np else _differentiable(linear * sd, z)
-    return sd * above, xp.log(sd * slope)
+    return sd * above, sd * slope
 
 
 def _truncated(a: Array, z: Array) -> tuple[Array, Array, Array, Array]:
@@ -139,8 +163,8 @@ def effects_quadratic(precision: Array, Z: Array, residuals: Array) -> tuple[Arr
     Z is (K, m, J, ...), with each outcome's columns padded to m, and ``residuals`` are the
     (K, J, ...) y - x'β. The J visits are summed over, and b runs outcome by outcome.
     """
-    K, m, J, *rest = Z.shape
+    K, m, _, *rest = Z.shape
     weighted = Z[:, :, None] * precision[:, None]  # (K, m, K, J, ...)
-    P = sum(weighted[:, :, :, None, j] * Z[:, :, j] for j in range(J))
+    P = (weighted[:, :, :, None] * Z).sum(axis=4)
     r = (weighted * residuals).sum(axis=(2, 3))
     return P.reshape(K * m, K * m, *rest), r.reshape(K * m, *rest)
