@@ -8,24 +8,32 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
+from pyjm.analysis.parameters import centre, parameters
 from pyjm.analysis.paths import Path
 from pyjm.analysis.posterior import Posterior, tail_probabilities
+from pyjm.analysis.replicates import joint_errors, levels_at
+from pyjm.design.binary_newdata import BinarySubjects
 from pyjm.design.cohort import Cohort, Visits
 from pyjm.design.curves import Curve, History, moments
 from pyjm.design.hazard import HazardModel
 from pyjm.design.intervals import Intervals
+from pyjm.design.joint_errors import ErrorsModel
 from pyjm.design.newdata import NewSubjects, outlook
 from pyjm.design.outcomes import MarkerModel
 from pyjm.errors import DataWarning, InputError, check_whole_number, warn
-from pyjm.inference.effects import Conditioner, Effects
+from pyjm.inference.effects import Conditioner, Effects, Known
+from pyjm.inference.integration import Integrator
+from pyjm.inference.visits import VisitTable
+from pyjm.model.binary_links import BinaryLink
 from pyjm.model.families import Response
+from pyjm.model.hazard import Hazard
 from pyjm.model.linear import Array
-from pyjm.model.markers import dispersions
 from pyjm.model.tiles import NODES, Parameters, Tiles
 from pyjm.model.transforms import OUTSIDE_DOMAIN
 
 BATCH = 2000  # subjects whose arrays are held at once
 SUMMARIES = ("mean", "median", "lower", "upper")
+_MAX_UNDEFINED = 0.2
 T = TypeVar("T")
 
 
@@ -54,9 +62,16 @@ class Forecaster:
     """A fitted model, ready to be applied to subjects."""
 
     def __init__(
-        self, markers: Sequence[MarkerModel], hazard: HazardModel | None, posterior: Posterior
+        self,
+        markers: Sequence[MarkerModel],
+        hazard: HazardModel | None,
+        posterior: Posterior,
+        errors: ErrorsModel | None = None,
+        link: BinaryLink | None = None,
     ) -> None:
         self.markers, self.hazard, self._posterior = markers, hazard, posterior
+        self.errors, self.link = errors, link
+        self.joined = errors.outcomes if errors else ()
         has_frailty = bool(hazard and hazard.has_frailty)
         self.sizes = [len(marker.random_names) for marker in markers] + [1] * has_frailty
         self._conditioners: dict[int, Conditioner] = {}
@@ -64,33 +79,47 @@ class Forecaster:
     @cached_property
     def theta(self) -> Parameters:
         """Every draw, in the user's units."""
-        draws = {name: np.vstack(values) for name, values in self._posterior.values.items()}
-        q, size = sum(self.sizes), len(draws["D"])
-        D, (rows, columns) = np.empty((size, q, q)), np.tril_indices(q)
-        D[:, rows, columns] = D[:, columns, rows] = draws["D"]
-        ends = np.cumsum([len(marker.fixed.names) for marker in self.markers])
-        of_hazard = [draws[name] for name in ("bs_gammas", "gammas", "alphas") if self.hazard]
-        return Parameters(
-            betas=np.split(draws["betas"], ends, axis=1)[: len(self.sizes)],
-            phis=dispersions(
-                [m.family for m in self.markers], draws["sigmas"].T, draws["shapes"].T
-            ),
-            D=D,
-            coefficients=np.hstack([np.zeros((size, 0)), *of_hazard]),
-        )
+        return parameters(self._posterior, self.markers, self.sizes, len(self.joined), self.link)
 
     def conditioner(self, draws: int) -> Conditioner:
         if draws not in self._conditioners:
-            self._conditioners[draws] = Conditioner(self.theta, self.sizes, draws)
+            given = self.theta, centre(self.theta, self.link), self.sizes, draws
+            is_plain = self.errors is None and self.link is None
+            self._conditioners[draws] = (
+                Conditioner(*given) if is_plain else Integrator(*given, self.link)
+            )
         return self._conditioners[draws]
 
-    def tiles(self, visits: Sequence[Visits], n: int) -> Tiles:
-        """Of the measurements alone."""
-        return Tiles.of(n, [v.outcome.measurements(v.subject) for v in visits], None)
+    def known(
+        self, visits: Sequence[Visits], n: int, hazard: Hazard | None = None, rows: Array = None
+    ) -> Known:
+        """The measurements, and these ``rows`` of a hazard."""
+        markers = [v.outcome.measurements(v.subject) for v in visits]
+        apart = {k: marker for k, marker in enumerate(markers) if k not in self.joined}
+        return Known(
+            n,
+            Tiles.of(n, apart, hazard, rows) if apart or hazard else None,
+            self.errors and VisitTable.of(self.errors.input(visits), markers, self.sizes, n),
+        )
+
+    def chances(self, new: BinarySubjects, options: Options) -> Array:
+        """(draws, n) values of P(S = 1 | y, θ)."""
+        integrator, parts = self.conditioner(options.draws), []
+        assert isinstance(integrator, Integrator)
+        batch = np.arange(len(new.ids)) // BATCH
+        for some in (new.only(batch == j) for j in np.unique(batch)):
+            known = self.known(some.visits, len(some.ids))._replace(event=some.data)
+            found = integrator.chances(known, options.seed)
+            if (found.undefined > _MAX_UNDEFINED).any():
+                raise InputError(OUTSIDE_DOMAIN)
+            is_lost = np.isnan(found.by_draw).any(axis=0)
+            check_efficiency(np.where(is_lost, np.nan, found.efficiency), some.name)
+            parts.append(found.by_draw)
+        return np.hstack(parts)
 
     def tiles_at(
         self, cohort: Cohort, intervals: Intervals, last: Array, cuts: Array, panels: int
-    ) -> tuple[Tiles, Future]:
+    ) -> tuple[Known, Future]:
         """All that is known up to ``last``; and the rest, in panels that also end at ``cuts``."""
         hazard, n = self.hazard, len(cohort.ids)
         assert hazard is not None
@@ -108,10 +137,9 @@ class Forecaster:
         both = past.joined(future)
         arrays = replace(hazard.at_nodes(cohort, curves, both, NODES), subject=both.subject)
 
-        measurements = [v.outcome.measurements(v.subject) for v in cohort.visits]
         # With a censoring window first, it falls within one tile.
-        known = Tiles.of(n, measurements, arrays, np.argsort(~past.window, kind="stable"))
-        ahead = Tiles.of(n, [], replace(arrays, window=None), np.arange(len(past), len(both)))
+        known = self.known(cohort.visits, n, arrays, np.argsort(~past.window, kind="stable"))
+        ahead = Tiles.of(n, {}, replace(arrays, window=None), np.arange(len(past), len(both)))
         first = future[cohort.transition[future.row] == 0]
         stops = np.split(first.stop, first.subject.searchsorted(np.arange(1, n)))
         ends = [np.r_[start, own] for start, own in zip(last, stops, strict=True)]
@@ -165,7 +193,7 @@ class Forecaster:
         tables = []
         for subjects, landmark in _batches(new, last):
             if self.hazard is None:
-                known = self.tiles(subjects.visits, len(landmark))
+                known = self.known(subjects.visits, len(landmark))
             else:
                 view = outlook(self.hazard, subjects, landmark, landmark)
                 known, _ = self.tiles_at(view.cohort, view.intervals, landmark, np.zeros(0), 1)
@@ -173,20 +201,28 @@ class Forecaster:
         return pd.concat(tables, ignore_index=True)
 
     def trajectories(
-        self, known: Tiles, new: NewSubjects, times: Array, options: Options
+        self, known: Known, new: NewSubjects, times: Array, options: Options
     ) -> pd.DataFrame:
         """Each marker's mean at these times, with intervals for it and for a measurement."""
         conditioner = self.conditioner(options.draws)
         designs = [_design_at(visits, new, times) for visits in new.visits]
+        levels = self.errors and levels_at(self.errors, new, times)
 
         def of_subject(i: int, effects: Effects) -> tuple[Array, float]:
             rng, theta = np.random.default_rng(options.seed), conditioner.theta
             b, rows = np.split(effects.b, np.cumsum(self.sizes), axis=-1), []
+            errors = {}
+            if self.errors and levels is not None:
+                drawn = joint_errors(self.errors, theta, levels[i], effects.b.shape[1], rng)
+                errors = dict(zip(self.joined, drawn, strict=True))
             for k, (columns, extra) in enumerate(designs):
                 X, Z, offset = np.split(columns[:, i], [theta.betas[k].shape[1], -1])
                 eta = (theta.betas[k] @ X)[:, None] + b[k] @ Z + offset
                 phi, family = [v[:, None, None] for v in theta.phis[k]], self.markers[k].family
-                measured = family.observed(family.simulate(rng, extra[i], eta, phi), extra[i])
+                values = (
+                    eta + errors[k] if k in errors else family.simulate(rng, extra[i], eta, phi)
+                )
+                measured = family.observed(values, extra[i])
                 rows.append(_intervals(family.mean(eta, phi), measured, effects, options.level))
             return np.vstack(rows), effects.efficiency
 
@@ -253,7 +289,7 @@ def _where_defined(effects: Effects, increments: Array) -> Effects:
     if not is_undefined.any() or np.isnan(effects.efficiency):
         return effects
     weights = effects.weights * ~is_undefined
-    if weights.sum() < 0.8:
+    if weights.sum() < 1 - _MAX_UNDEFINED:
         raise InputError(OUTSIDE_DOMAIN)
     return Effects(effects.b, weights / weights.sum())
 

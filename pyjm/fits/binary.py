@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pyjm.analysis.forecast import Options
 from pyjm.design.binary import BinaryModel
 from pyjm.design.binary_events import BinaryEvents, read_binary_events
 from pyjm.design.binary_newdata import some_of, subjects_of
 from pyjm.design.cohort import Roster
 from pyjm.errors import count
-from pyjm.fits import figures
+from pyjm.fits import event_prediction, figures
 from pyjm.fits.bayesian import BayesianFit
 from pyjm.fits.event import warn_of_incomplete_rows
 from pyjm.fits.keywords import checks_keywords
@@ -121,9 +122,6 @@ class BinaryResults(BayesianFit):
         The event model's covariates are read from ``event_data``, which has a row per subject, or
         else from ``newdata``. The outcome is never read.
         """
-        from pyjm.analysis.forecast import Options
-        from pyjm.fits import event_prediction
-
         options = Options(level, draws, seed)
         return event_prediction.predict_event(self, newdata, event_data, options)
 
@@ -131,7 +129,7 @@ class BinaryResults(BayesianFit):
 class BinaryFit(BinaryResults):
     """The result of ``binary_fit``."""
 
-    _plots = (figures.trace, figures.density, figures.autocorr)
+    _plots = (*figures.OF_CHAINS, *figures.OF_BINARY)
 
     def update(self, **changes: Any) -> "BinaryFit":
         """The model with some of ``binary_fit``'s arguments replaced, as R's ``update`` gives."""

@@ -7,16 +7,16 @@ import numpy as np
 import pandas as pd
 
 from pyjm.analysis.forecast import Options, check_efficiency
-from pyjm.design.cohort import visit_times, with_subjects
+from pyjm.analysis.replicates import error_scales
+from pyjm.design.cohort import visit_times
 from pyjm.design.intervals import risk_intervals
 from pyjm.design.newdata import NewSubjects
 from pyjm.design.subjects import places_among
 from pyjm.errors import InputError, check_switch, unknown
 from pyjm.fits.arguments import hazard_of, read_times, time_variable
 from pyjm.fits.record import Data
-from pyjm.inference.effects import Effects
+from pyjm.inference.effects import Effects, Known
 from pyjm.model.linear import Array
-from pyjm.model.tiles import Tiles
 
 if TYPE_CHECKING:
     from pyjm.fits.sampled import SampledFit
@@ -24,10 +24,11 @@ if TYPE_CHECKING:
 _DRAWS = 500
 
 
-def own_tiles(fit: "SampledFit", data: Data) -> Tiles:
+def own_known(fit: "SampledFit", data: Data) -> Known:
     """All that the data say of each subject, their event included."""
     if data.cohort is None:
-        return fit._forecaster.tiles(data.visits, len(data.ids))
+        known = fit._forecaster.known(data.visits, len(data.ids))
+        return known._replace(event=data.binary, has_outcome=data.binary is not None)
     intervals = risk_intervals(data.cohort, hazard_of(fit).covariates)
     return fit._forecaster.tiles_at(data.cohort, intervals, data.cohort.end, np.zeros(0), 1)[0]
 
@@ -40,7 +41,7 @@ def effect_moments(fit: "SampledFit", data: Data) -> Array:
         mean = effects.weights @ b
         return np.array([mean, np.sqrt(effects.weights @ (b - mean) ** 2)])
 
-    return np.stack(fit._forecaster.conditioner(_DRAWS).each(own_tiles(fit, data), 1, moments), -1)
+    return np.stack(fit._forecaster.conditioner(_DRAWS).each(own_known(fit, data), 1, moments), -1)
 
 
 def fitted_values(fit: "SampledFit", outcome: str | int, kind: str) -> pd.DataFrame:
@@ -60,6 +61,9 @@ def fitted_values(fit: "SampledFit", outcome: str | int, kind: str) -> pd.DataFr
         "fitted": family.mean(eta, phi),
         "scale": family.residual_scale(data.extra, eta, phi),
     }
+    if (errors := fit._record.errors) and k in errors.outcomes:
+        made, row = errors.input(fit._data.visits), errors.outcomes.index(k)
+        columns["scale"] = error_scales(errors, theta)[made.level[made.visits[row]], row]
     values = pd.DataFrame(columns, table.frame.index[visits.outcome.is_used]).sort_index()
     return values.set_axis(table.original.index[values.index])
 
@@ -78,13 +82,15 @@ def martingale_residuals(fit: "SampledFit") -> pd.Series:
     times = data.cohort.events.times
     if (times.has_event != times.is_exact).any():
         raise InputError("Martingale residuals need event times that are not interval censored.")
-    tiles = own_tiles(fit, data)
+    known = own_known(fit, data)
+    tiles = known.tiles
+    assert tiles is not None
 
     def expected(i: int, effects: Effects) -> tuple[float, float]:
         total = np.nan_to_num(conditioner.cumulative_hazards(tiles, i, effects).sum(axis=0))
         return total @ effects.weights, effects.efficiency
 
-    cumulative, efficiency = np.transpose(conditioner.each(tiles, 1, expected))
+    cumulative, efficiency = np.transpose(conditioner.each(known, 1, expected))
     check_efficiency(efficiency, data.cohort.name)
     observed = np.bincount(data.cohort.subject, times.is_exact)
     return pd.Series(observed - cumulative, data.ids, name="residual")
@@ -100,8 +106,7 @@ def own_subjects(fit: "SampledFit", ids: Any, time_var: Any) -> tuple[NewSubject
     visits = tuple(replace(v, time=visit_times(v.outcome, time_var)) for v in data.visits)
     history = (data.cohort.events, data.cohort.subject) if data.cohort else ()
     subjects = NewSubjects(data.ids, time_var, visits, *history).only(is_kept)
-    cohort = data.cohort and with_subjects(data.cohort, is_kept)
-    return subjects, replace(data, ids=subjects.ids, visits=subjects.visits, cohort=cohort)
+    return subjects, replace(data, visits=visits).only(is_kept)
 
 
 def trajectories(
@@ -109,4 +114,4 @@ def trajectories(
 ) -> pd.DataFrame:
     options, (subjects, data) = Options(level, _DRAWS, 1), own_subjects(fit, ids, time_var)
     times = read_times(times, fit._record.hazard)
-    return fit._forecaster.trajectories(own_tiles(fit, data), subjects, times, options)
+    return fit._forecaster.trajectories(own_known(fit, data), subjects, times, options)

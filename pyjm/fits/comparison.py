@@ -1,24 +1,34 @@
 """``compare_jm``: information criteria, marginal over the random effects."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from pyjm.analysis.criteria import Criteria, criteria
+from pyjm.analysis.parameters import centre, parameters
 from pyjm.errors import DataWarning, InputError, check_switch, check_whole_number, count, warn
-from pyjm.fits.checks import own_tiles
+from pyjm.fits.bayesian import BayesianFit
+from pyjm.fits.checks import own_known
 from pyjm.fits.sampled import SampledFit
+from pyjm.inference.chances import fixed_log_odds, log_chance
+from pyjm.inference.effects import Marginal, evenly
 
 _MAX_PARETO_K = 0.7
+_PREFIXES = ("", "event_")
+
+
+class _Found(NamedTuple):
+    criteria: Criteria
+    mc_error: float
 
 
 def compare_jm(
-    *fits: SampledFit,
+    *fits: BayesianFit,
     pointwise: bool = False,
     draws: int = 1000,
     seed: int = 1,
-    **named: SampledFit,
+    **named: BayesianFit,
 ) -> pd.DataFrame:
     """DIC, WAIC, LPML and PSIS-LOO of fits to the same data, as JMbayes2's ``compare_jm`` gives.
 
@@ -28,7 +38,7 @@ def compare_jm(
     Parameters
     ----------
     *fits, **named
-        Joint fits, or mixed fits. Those given by keyword are labelled with it.
+        Joint fits, mixed fits or results of ``binary_fit``. A keyword labels its fit.
     pointwise
         Whether to give each subject's part of each criterion, in place of the totals.
     draws
@@ -38,6 +48,8 @@ def compare_jm(
     -------
     A row per fit. ``LOO_diff`` is its distance from the best LOO, with the standard error
     ``LOO_diff_se``. ``mc_error`` is what the integration may have added to DIC, WAIC and LOO.
+    For joint fits with a binary event S, the columns are repeated with the prefix ``event_`` for
+    log p(S | y), as the markers y swamp the totals.
     """
     check_switch("pointwise", pointwise)
     check_whole_number("draws", draws, 1, 100_000)
@@ -48,13 +60,24 @@ def compare_jm(
     models |= named
     _check_comparable(models)
     results = {name: _criteria(name, fit, draws, seed) for name, fit in models.items()}
-    if pointwise:
-        tables = {
-            name: found.pointwise.set_axis(models[name]._data.ids)
-            for name, (found, _) in results.items()
-        }
-        return pd.concat(tables, names=["fit"])
+    parts = {
+        prefix: dict(zip(results, found, strict=True))
+        for prefix, found in zip(_PREFIXES, zip(*results.values(), strict=True), strict=False)
+    }
+    ids = {name: fit._data.ids for name, fit in models.items()}
+    tables = [
+        (_by_subject(found, ids) if pointwise else _totals(found)).add_prefix(prefix)
+        for prefix, found in parts.items()
+    ]
+    return pd.concat(tables, axis=1)
 
+
+def _by_subject(results: dict[str, _Found], ids: dict[str, pd.Index]) -> pd.DataFrame:
+    tables = {name: found.pointwise.set_axis(ids[name]) for name, (found, _) in results.items()}
+    return pd.concat(tables, names=["fit"])
+
+
+def _totals(results: dict[str, _Found]) -> pd.DataFrame:
     table = pd.DataFrame([found.totals for found, _ in results.values()], index=list(results))
     losses = np.array([found.pointwise["LOO"] for found, _ in results.values()])
     differences = losses - losses[table["LOO"].argmin()]
@@ -67,7 +90,7 @@ def compare_jm(
 
 def _check_comparable(models: dict[str, Any]) -> None:
     for name, fit in models.items():
-        if not isinstance(fit, SampledFit):
+        if not isinstance(fit, BayesianFit):
             raise InputError(
                 f"compare_jm takes joint or mixed fits, but {name} is a {type(fit).__name__}."
             )
@@ -91,19 +114,37 @@ def _check_comparable(models: dict[str, Any]) -> None:
             )
 
 
-def _kinds(fit: SampledFit) -> list[bool]:
+def _kinds(fit: BayesianFit) -> list[bool]:
     return [
         marker.family.is_discrete for marker in sorted(fit._record.markers, key=lambda m: m.name)
     ]
 
 
-def _criteria(name: str, fit: SampledFit, draws: int, seed: int) -> tuple[Criteria, float]:
-    marginal = fit._forecaster.conditioner(draws).log_likelihoods(own_tiles(fit, fit._data), seed)
-    found = criteria(marginal.by_draw, marginal.at_mean)
-    if unreliable := (found.pointwise["pareto_k"] > _MAX_PARETO_K).sum():
-        warn(
-            f"In {name}, Pareto k is over {_MAX_PARETO_K} for {count(unreliable, 'subject')}, so "
-            "LOO and LPML are rough. pointwise=True shows who sways the fit that much.",
-            DataWarning,
-        )
-    return found, 2 * float(np.linalg.norm(marginal.error))
+def _criteria(name: str, fit: BayesianFit, draws: int, seed: int) -> list[_Found]:
+    """Of all the data; and in a joint fit with a binary event, of that given the markers."""
+    results = [
+        _Found(criteria(part.by_draw, part.at_centre), 2 * float(np.linalg.norm(part.error)))
+        for part in log_likelihoods(fit, draws, seed)
+    ]
+    for (found, _), prefix in zip(results, _PREFIXES, strict=False):
+        if unreliable := (found.pointwise["pareto_k"] > _MAX_PARETO_K).sum():
+            warn(
+                f"In {name}, Pareto k is over {_MAX_PARETO_K} for {count(unreliable, 'subject')}, "
+                f"so {prefix}LOO and {prefix}LPML are rough. pointwise=True shows who sways the "
+                "fit that much.",
+                DataWarning,
+            )
+    return results
+
+
+def log_likelihoods(fit: BayesianFit, draws: int, seed: int) -> list[Marginal]:
+    if isinstance(fit, SampledFit):
+        return fit._forecaster.conditioner(draws).log_likelihoods(own_known(fit, fit._data), seed)
+    data = fit._data.binary
+    assert data is not None
+    theta = parameters(fit._posterior, link=data.link)
+    by_draw, (at_centre,) = (
+        log_chance(data.event, fixed_log_odds(data, values))
+        for values in (theta.take(evenly(theta, draws)), centre(theta, data.link))
+    )
+    return [Marginal(by_draw, at_centre, np.zeros(len(at_centre)))]

@@ -67,7 +67,7 @@ def survfit_jm(
         The number of draws of θ, rounded up to a multiple of 250. Each gets four draws of b.
     """
     hazard, options = hazard_of(fit), Options(level, draws, seed)
-    new = read_new(fit._record.markers, hazard.time_var, hazard, newdata, event_data)
+    new = _read(fit, hazard.time_var, newdata, event_data)
     last = landmarks(new, last_time, hazard)
     tables = _survival_tables(fit, new, last, read_times(times, hazard), options)
     landmark = pd.Series(last, new.ids, name="last_time")
@@ -152,7 +152,7 @@ def expected_event_time(
     of the visits. The other arguments are those of ``survfit_jm``.
     """
     hazard, options = hazard_of(fit), Options(level, draws, seed)
-    new = read_new(fit._record.markers, hazard.time_var, hazard, newdata, event_data)
+    new = _read(fit, hazard.time_var, newdata, event_data)
     last = landmarks(new, last_time, hazard)
     end = hazard.follow_up[1] if t_horiz is None else read_time("t_horiz", t_horiz)
     horizon = read_times(end, hazard)
@@ -183,9 +183,16 @@ def forecast_markers(
     options: Options,
 ) -> pd.DataFrame:
     hazard = fit._record.hazard
-    new = read_new(fit._record.markers, time_variable(fit, time_var), hazard, newdata, event_data)
+    if fit._record.binary and event_data is not None:
+        raise InputError("With a binary event, the markers' forecast has no use for event_data.")
+    new = _read(fit, time_variable(fit, time_var), newdata, event_data)
     last = landmarks(new, last_time, hazard)
     return fit._forecaster.forecasts(new, last, read_times(times, hazard), options)
+
+
+def _read(fit: "SampledFit", time_var: str, newdata: Any, event_data: Any) -> NewSubjects:
+    record = fit._record
+    return read_new(record.markers, time_var, record.hazard, newdata, event_data, record.columns)
 
 
 def panels_for(hazard: HazardModel) -> int:

@@ -23,7 +23,7 @@ def of_markers(fit: "SampledFit", level: float, seed: int) -> pd.DataFrame:
 
     The replicates keep each subject's random effects. New subjects would leave at other times.
     """
-    size, cohort = _size(fit), fit._data.cohort
+    size, time_var = _size(fit), fit._record.time_var
     replicates, parts = fit.simulate(size, random_effects="fitted", seed=seed).measurements, []
     for visits in fit._data.visits:
         outcome = visits.outcome.take(visits.outcome.is_used)
@@ -32,9 +32,9 @@ def of_markers(fit: "SampledFit", level: float, seed: int) -> pd.DataFrame:
         values = values.clip(*outcome.family.limits(outcome.y, outcome.extra))
         values = outcome.family.observed(values, outcome.extra)
         parts.append(_distribution(values, level).assign(title=outcome.name))
-        if cohort:
+        if time_var:
             means = _means(values, visits.time[visits.outcome.is_used], level)
-            parts.append(means.assign(title=outcome.name, x_label=cohort.time_var))
+            parts.append(means.assign(title=outcome.name, x_label=time_var))
     return pd.concat(parts, ignore_index=True)
 
 

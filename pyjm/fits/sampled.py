@@ -101,7 +101,9 @@ class SampledFit(BayesianFit):
 
     @cached_property
     def _forecaster(self) -> Forecaster:
-        return Forecaster(self._record.markers, self._record.hazard, self._posterior)
+        record = self._record
+        link = record.binary and record.binary.link
+        return Forecaster(record.markers, record.hazard, self._posterior, record.errors, link)
 
     @cached_property
     def _effects(self) -> np.ndarray:

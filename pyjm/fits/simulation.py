@@ -1,5 +1,6 @@
 """Replicates of a fit's data, drawn from its posterior predictive distribution."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -8,12 +9,15 @@ import pandas as pd
 
 from pyjm.analysis.curves import kaplan_meier
 from pyjm.analysis.forecast import with_ids
+from pyjm.analysis.replicates import joint_errors
 from pyjm.design.cohort import Cohort
 from pyjm.design.intervals import Intervals, risk_intervals
 from pyjm.errors import InputError, check_whole_number, unknown
 from pyjm.fits.arguments import hazard_of
-from pyjm.fits.checks import own_tiles
+from pyjm.fits.checks import own_known
+from pyjm.inference.chances import LinkTable, one_subject, predictors
 from pyjm.inference.effects import LANES, Batch, Effects, in_threads
+from pyjm.model.binary import BinaryData
 from pyjm.model.linear import Array
 from pyjm.model.tiles import Parameters
 from pyjm.model.transforms import OUTSIDE_DOMAIN
@@ -36,7 +40,7 @@ class Simulated:
         model, time. New subjects have no measurement after their simulated follow-up.
     events
         The columns replicate, id, time, event and cause, for each subject's first event. Censoring
-        is as in the data. None for a mixed model.
+        is as in the data. A binary event has no time or cause. None for a mixed model.
     """
 
     measurements: pd.DataFrame
@@ -50,8 +54,15 @@ def simulate(fit: "SampledFit", nsim: int, random_effects: str, seed: int) -> Si
     if not isinstance(random_effects, str) or random_effects not in ("new", "fitted"):
         raise unknown("choice of random_effects", random_effects, ("new", "fitted"))
     rng = np.random.default_rng(seed)
-    theta, b = (_new_effects if random_effects == "new" else _fitted_effects)(fit, nsim, rng)
+    theta, b = (_new_effects if random_effects == "new" else fitted_effects)(fit, nsim, rng)
     measurements = _marker_replicates(fit, theta, b, rng)
+    if data.binary:
+        happened = _binary_events(data.binary, fit._forecaster.sizes, theta, b, rng)
+        replicate, subject = np.indices(happened.shape).reshape(2, -1)
+        events = pd.DataFrame(
+            {"replicate": replicate, "subject": subject, "event": happened.ravel()}
+        )
+        return Simulated(_labelled(measurements, data.ids), _labelled(events, data.ids))
     if data.cohort is None:
         return Simulated(_labelled(measurements.drop(columns="time"), data.ids), None)
 
@@ -82,7 +93,7 @@ def _new_effects(
     return theta, noise @ np.linalg.cholesky(theta.D).mT
 
 
-def _fitted_effects(
+def fitted_effects(
     fit: "SampledFit", nsim: int, rng: np.random.Generator
 ) -> tuple[Parameters, Array]:
     """Draws of θ, and (nsim, n, q) draws of b given each of them and the data."""
@@ -94,24 +105,36 @@ def _fitted_effects(
         races = np.random.default_rng([seed, i]).exponential(size=weights.shape) / weights
         return effects.b[draws, races.argmin(axis=1)]
 
-    b = conditioner.each(own_tiles(fit, fit._data), seed, pick, is_shared=False)
+    b = conditioner.each(own_known(fit, fit._data), seed, pick, is_shared=False)
     return conditioner.theta.take(draws), np.stack(b, axis=1)
+
+
+def marker_draws(
+    fit: "SampledFit", theta: Parameters, b: Array, rng: np.random.Generator
+) -> Iterator[tuple[Array, list[Array], Array]]:
+    """For each outcome: its (nsim, measurements) η, its φ, and replicates of its values."""
+    effects = np.split(b, np.cumsum(fit._forecaster.sizes), axis=-1)
+    errors = _joined_errors(fit, theta, rng)
+    for k, visits in enumerate(fit._data.visits):
+        data = visits.outcome.measurements(visits.subject)
+        eta = data.predictor.offset + theta.betas[k] @ data.predictor.X
+        eta += np.einsum("sjq,qj->sj", effects[k][:, data.subject], data.predictor.Z)
+        phi = [values[:, None] for values in theta.phis[k]]
+        values = eta + errors[k] if k in errors else data.family.simulate(rng, data.extra, eta, phi)
+        yield eta, phi, values
 
 
 def _marker_replicates(
     fit: "SampledFit", theta: Parameters, b: Array, rng: np.random.Generator
 ) -> pd.DataFrame:
-    effects, parts = np.split(b, np.cumsum(fit._forecaster.sizes), axis=-1), []
-    for k, visits in enumerate(fit._data.visits):
-        outcome, data = visits.outcome, visits.outcome.measurements(visits.subject)
-        eta = data.predictor.offset + theta.betas[k] @ data.predictor.X
-        eta += np.einsum("sjq,qj->sj", effects[k][:, data.subject], data.predictor.Z)
-        values = data.family.simulate(rng, data.extra, eta, [phi[:, None] for phi in theta.phis[k]])
+    parts, draws = [], marker_draws(fit, theta, b, rng)
+    for visits, (_, _, values) in zip(fit._data.visits, draws, strict=True):
+        outcome = visits.outcome
         replicate, j = np.indices(values.shape).reshape(2, -1)
         rows = outcome.table.original.index[outcome.table.frame.index[outcome.is_used]]
         columns = {
             "replicate": replicate,
-            "subject": data.subject[j],
+            "subject": visits.subject[outcome.is_used][j],
             "outcome": outcome.name,
             "row": rows.to_flat_index()[j],
             "time": visits.time[outcome.is_used][j],
@@ -119,6 +142,32 @@ def _marker_replicates(
         }
         parts.append(pd.DataFrame(columns))
     return pd.concat(parts, ignore_index=True)
+
+
+def _joined_errors(
+    fit: "SampledFit", theta: Parameters, rng: np.random.Generator
+) -> dict[int, Array]:
+    """The (nsim, measurements) errors of each outcome that has joint errors."""
+    if (errors := fit._record.errors) is None:
+        return {}
+    made = errors.input(fit._data.visits)
+    drawn = zip(
+        made.outcomes, joint_errors(errors, theta, made.level, 1, rng), made.visits, strict=True
+    )
+    return {k: values[:, 0, visits] for k, values, visits in drawn}
+
+
+def _binary_events(
+    data: BinaryData, sizes: Sequence[int], theta: Parameters, b: Array, rng: np.random.Generator
+) -> Array:
+    """(nsim, n). There is no event where a term is undefined, which may be only seldom."""
+    batch = Batch(theta, sizes)
+    m = np.hstack(
+        [batch.call(predictors, one_subject(data, i), b[:, i, None]) for i in range(b.shape[1])]
+    ).T
+    if (np.isnan(m).mean(axis=1) > 0.2).any():
+        raise InputError(OUTSIDE_DOMAIN)
+    return (LinkTable(data.link, theta).log_odds(m) > rng.logistic(size=m.shape)).T
 
 
 def observed_first_events(cohort: Cohort) -> tuple[Array, Array]:

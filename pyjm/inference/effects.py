@@ -16,8 +16,10 @@ import jax
 import numpy as np
 from scipy.special import ndtri
 
-from pyjm.inference.anchor import positive_definite
+from pyjm.inference.laplace import Density, Laplace, regular, with_prior
 from pyjm.inference.target import COMPILER_OPTIONS
+from pyjm.inference.visits import VisitTable
+from pyjm.model.binary import BinaryData
 from pyjm.model.hazard import log_event_within
 from pyjm.model.linear import Array
 from pyjm.model.tiles import Packing, Parameters, Tiles
@@ -25,8 +27,7 @@ from pyjm.model.tiles import Packing, Parameters, Tiles
 LANES = 250  # the values of θ in one call of a compiled program
 _PER_DRAW = 4  # proposals of b for each θ
 _FOR_LIKELIHOOD = 8
-_LONG_STEP = 1.0  # in SDs: after a longer Newton step the density is expanded again
-_WIDE, _WIDE_SHARE = 2.0, 1 / 8  # some proposals are wider, to reach into heavy tails
+_WIDE, WIDE_SHARE = 2.0, 1 / 8  # some proposals are wider, to reach into heavy tails
 
 T = TypeVar("T")
 _compiled = partial(jax.jit, static_argnums=(0, 1), compiler_options=COMPILER_OPTIONS)
@@ -79,11 +80,27 @@ class Batch:
         self.precision = np.linalg.inv(theta.D)
         self.log_scale = np.linalg.slogdet(theta.D)[1] / 2
         with jax.enable_x64(True):
-            self._on_device = jax.device_put(theta)
+            self._on_device = jax.device_put(theta._replace(errors=None, link=None))
 
     def run(self, program: Any, tiles: Tiles, packed: Array, b: Array) -> Array:
         with jax.enable_x64(True):
             return np.asarray(program(tiles.packing, self.sizes, packed, self._on_device, b))
+
+    def call(self, program: Any, event: BinaryData | None, b: Array) -> Array:
+        with jax.enable_x64(True):
+            return np.asarray(program(self.sizes, event, self._on_device, b))
+
+    def derivatives(self, tiles: Tiles, i: int, b: Array) -> Array:
+        """Subject i's log likelihood at (draws, q) b, with its gradient and Hessian."""
+        own = tiles.packed[tiles.of_subject(i)]
+        lanes = [np.broadcast_to(tile, (LANES, len(tile))) for tile in own]
+        return sum(self.run(_derivatives, tiles, tile, b) for tile in lanes)
+
+    def log_likelihoods(self, tiles: Tiles, i: int, b: Array) -> Array:
+        """Subject i's, at (draws, proposals, q) b."""
+        parts = [self.run(_log_likelihoods, tiles, t, b) for t in tiles.packed[tiles.of_subject(i)]]
+        known, within = np.sum(parts, axis=0)
+        return known + log_event_within(within, within > 0)
 
     def cumulative_hazards(self, tiles: Tiles, i: int, b: Array) -> Array:
         """(intervals, draws × proposals), for subject i's intervals in their order."""
@@ -93,13 +110,14 @@ class Batch:
         return values.reshape(b[..., 0].size, -1).T
 
 
-class _Laplace(NamedTuple):
-    """For each θ, b is about N(centre, root root'), and log p(data | θ) about log_evidence."""
+class Known(NamedTuple):
+    """What is known of n subjects."""
 
-    centre: Array
-    root: Array
-    log_volume: Array  # log |root| - log |D| / 2
-    log_evidence: Array
+    n: int
+    tiles: Tiles | None
+    visits: VisitTable | None = None  # the measurements that have joint errors
+    event: BinaryData | None = None
+    has_outcome: bool = False  # if not, the binary event is yet to be predicted
 
 
 @dataclass(frozen=True)
@@ -123,29 +141,35 @@ class Marginal(NamedTuple):
     """Marginal log likelihoods, with subjects on the last axis."""
 
     by_draw: Array
-    at_mean: Array  # of θ
-    error: Array  # the Monte Carlo error that these share
+    at_centre: Array  # of θ
+    error: Array  # from the Monte Carlo integration
+
+    @classmethod
+    def of_all(cls, subjects: Sequence["Marginal"]) -> "Marginal":
+        return cls(*(np.array(values).T for values in zip(*subjects, strict=True)))
 
 
 class Conditioner:
     """Conditions subjects' random effects on their tiles, under a posterior for θ."""
 
-    def __init__(self, theta: Parameters, sizes: Sequence[int], draws: int) -> None:
-        draws = -(-draws // LANES) * LANES
-        chosen = ((np.arange(draws) + 0.5) * len(theta.D) / draws).astype(int)
+    def __init__(
+        self, theta: Parameters, centre: Parameters, sizes: Sequence[int], draws: int
+    ) -> None:
+        chosen = evenly(theta, draws)
         self.theta = theta.take(chosen)
         self.batches = [Batch(theta.take(part), sizes) for part in chosen.reshape(-1, LANES)]
-        mean = jax.tree.map(lambda values: values.mean(axis=0, keepdims=True), theta)
-        self._at_mean = Batch(mean.take(np.zeros(LANES, int)), sizes)
+        self._at_centre = Batch(centre.take(np.zeros(LANES, int)), sizes)
         self._q = sum(sizes)
 
     def each(
-        self, tiles: Tiles, seed: int, use: Callable[[int, Effects], T], is_shared: bool = True
+        self, known: Known, seed: int, use: Callable[[int, Effects], T], is_shared: bool = True
     ) -> list[T]:
         """``use(i, effects)`` for each subject i, who is then forgotten.
 
         With shared random numbers a subject's result does not depend on their place in the batch.
         """
+        tiles = known.tiles
+        assert tiles is not None
         modes, shape = self._modes(tiles), (len(self.theta.D), _PER_DRAW, self._q)
         shared = _proposals(np.random.default_rng(seed), *shape)
 
@@ -159,20 +183,19 @@ class Conditioner:
         parts = zip(self.batches, np.split(effects.b, len(self.batches)), strict=True)
         return np.hstack([batch.cumulative_hazards(tiles, i, b) for batch, b in parts])
 
-    def log_likelihoods(self, tiles: Tiles, seed: int) -> Marginal:
+    def log_likelihoods(self, known: Known, seed: int) -> list[Marginal]:
         """log p(data_i | θ), with the random effects integrated out."""
+        tiles = known.tiles
+        assert tiles is not None
         modes = self._modes(tiles)
 
         def of_subject(i: int) -> Marginal:
             return self._marginal(tiles, i, modes[i], np.random.default_rng([seed, i]))
 
-        by_draw, at_mean, error = map(
-            np.array, zip(*in_threads(of_subject, len(modes)), strict=True)
-        )
-        return Marginal(by_draw.T, at_mean, error)
+        return [Marginal.of_all(in_threads(of_subject, len(modes)))]
 
     def _marginal(self, tiles: Tiles, i: int, mode: Array, rng: np.random.Generator) -> Marginal:
-        """Many proposals give the level at θ's mean, and a few give each θ's difference from it.
+        """Many proposals give the level at θ's centre, and a few give each θ's difference from it.
 
         Those few are the same for every θ, so that noise does not pass for posterior variance.
         """
@@ -184,11 +207,11 @@ class Conditioner:
 
         few = _proposals(rng, 1, _FOR_LIKELIHOOD, self._q)
         many = _proposals(rng, LANES - 1, _FOR_LIKELIHOOD, self._q)
-        at_mean = estimates(self._at_mean, *map(np.vstack, zip(few, many, strict=True)))
-        ratios = np.exp(at_mean[1:] - at_mean[0])
+        at_centre = estimates(self._at_centre, *map(np.vstack, zip(few, many, strict=True)))
+        ratios = np.exp(at_centre[1:] - at_centre[0])
         by_draw = np.concatenate([estimates(batch, *few) for batch in self.batches])
         correction, error = np.log(ratios.mean()), ratios.std() / ratios.mean() / LANES**0.5
-        return Marginal(by_draw + correction, at_mean[0] + correction, error)
+        return Marginal(by_draw + correction, at_centre[0] + correction, error)
 
     def _effects(self, tiles: Tiles, i: int, mode: Array, z: Array, log_density: Array) -> Effects:
         approximations = [_laplace(batch, tiles, i, mode) for batch in self.batches]
@@ -213,20 +236,20 @@ class Conditioner:
 
     @np.errstate(all="ignore")
     def _modes(self, tiles: Tiles) -> Array:
-        """Every subject's mode at the posterior mean of θ, by damped Newton steps."""
-        at_mean, n = self._at_mean, len(tiles.starts) - 1
-        precision, owner = at_mean.precision[0], np.arange(n).repeat(np.diff(tiles.starts))
+        """Every subject's mode at the centre of θ, by damped Newton steps."""
+        at_centre, n = self._at_centre, len(tiles.starts) - 1
+        precision, owner = at_centre.precision[0], np.arange(n).repeat(np.diff(tiles.starts))
         b, step = np.zeros((2, n, len(precision)))
         best, active = np.full(n, -np.inf), np.arange(n)
         for _ in range(200):
             own = np.flatnonzero(np.isin(owner, active))
             padded = np.resize(own, (-(-len(own) // LANES), LANES))
             parts = [
-                at_mean.run(_derivatives, tiles, tiles.packed[p], (b + step)[owner[p]])
+                at_centre.run(_derivatives, tiles, tiles.packed[p], (b + step)[owner[p]])
                 for p in padded
             ]
             sums = np.add.reduceat(np.vstack(parts)[: len(own)], owner[own].searchsorted(active))
-            value, gradient, curvature = _with_prior(sums, precision, (b + step)[active])
+            value, gradient, curvature = with_prior(sums, precision, (b + step)[active])
             # With no best yet there is nothing to step back to, so move on whatever the value.
             is_better = (value >= best[active]) | np.isinf(best[active])
             moved = active[is_better]
@@ -234,12 +257,18 @@ class Conditioner:
             step[active] /= 2
             gradient = np.nan_to_num(gradient[is_better], posinf=0, neginf=0)
             step[moved] = np.linalg.solve(
-                _regular(curvature[is_better], precision), gradient[..., None]
+                regular(curvature[is_better], precision), gradient[..., None]
             )[..., 0]
             active = np.setdiff1d(active, moved[(gradient * step[moved]).sum(axis=1) < 1e-3])
             if not len(active):
                 break
         return b
+
+
+def evenly(theta: Parameters, draws: int) -> Array:
+    """The places of at least this many draws, in whole batches, from all along the chains."""
+    draws = -(-draws // LANES) * LANES
+    return ((np.arange(draws) + 0.5) * len(theta.coefficients) / draws).astype(int)
 
 
 def in_threads(function: Callable[[int], T], size: int) -> list[T]:
@@ -256,69 +285,19 @@ def in_threads(function: Callable[[int], T], size: int) -> list[T]:
         pool.shutdown(cancel_futures=True)
 
 
-def _with_prior(packed: Array, precision: Array, b: Array) -> tuple[Array, Array, Array]:
-    """The log likelihood less b'D⁻¹b / 2, its gradient, and its negative Hessian."""
-    q = b.shape[-1]
-    pull = (precision * b[..., None, :]).sum(axis=-1)
-    value = packed[:, 0] - (b * pull).sum(axis=-1) / 2
-    return value, packed[:, 1 : q + 1] - pull, precision - packed[:, q + 1 :].reshape(-1, q, q)
-
-
-def _regular(curvature: Array, precision: Array) -> Array:
-    """Where the likelihood is not concave, at least a share of the prior's curvature."""
-    root = np.linalg.cholesky(precision)
-    inverse = np.linalg.inv(root)
-    return root @ positive_definite(inverse @ curvature @ inverse.mT, floor=0.25) @ root.mT
-
-
-def _laplace(draws: Batch, tiles: Tiles, i: int, mode: Array) -> _Laplace:
-    """Newton steps for each θ, from the mode at their mean. Nearly always one or two will do."""
-    b = np.broadcast_to(mode, (LANES, len(mode)))
-    height, length, laplace = _expanded(draws, tiles, i, b)
-    step = laplace.centre - b
-    for _ in range(20):
-        if not (length > _LONG_STEP).any():
-            break
-        new_height, new_length, new = _expanded(draws, tiles, i, b + step)
-        is_higher = new_height >= height - 1e-9
-
-        def kept(new: Array, old: Array, is_higher: Array = is_higher) -> Array:
-            return np.where(is_higher, new.T, old.T).T
-
-        b, height, length = kept(b + step, b), kept(new_height, height), kept(new_length, length)
-        laplace = _Laplace(*map(kept, new, laplace))
-        step = kept(laplace.centre - b, step / 2)
-    return laplace
-
-
-def _expanded(draws: Batch, tiles: Tiles, i: int, b: Array) -> tuple[Array, Array, _Laplace]:
-    """About b: the log density, the Newton step's length in SDs, and the approximation."""
-    lanes = [
-        np.broadcast_to(tile, (LANES, len(tile))) for tile in tiles.packed[tiles.of_subject(i)]
-    ]
-    packed = sum(draws.run(_derivatives, tiles, tile, b) for tile in lanes)
-    value, gradient, curvature = _with_prior(packed, draws.precision, b)
-    try:
-        np.linalg.cholesky(curvature - draws.precision / 4)
-    except np.linalg.LinAlgError:
-        curvature = _regular(curvature, draws.precision)
-    root = np.linalg.inv(np.linalg.cholesky(curvature)).mT
-    whitened = (gradient[:, :, None] * root).sum(axis=1)
-    log_volume = np.log(np.diagonal(root, axis1=1, axis2=2)).sum(axis=1) - draws.log_scale
-    length = np.linalg.norm(whitened, axis=1)
-    centre = b + (root * whitened[:, None]).sum(axis=2)
-    return value, length, _Laplace(centre, root, log_volume, value + length**2 / 2 + log_volume)
+def _laplace(draws: Batch, tiles: Tiles, i: int, mode: Array) -> Laplace:
+    """From the mode at the centre of θ."""
+    density = Density(partial(draws.derivatives, tiles, i), draws.precision, draws.log_scale)
+    return density.laplace(np.broadcast_to(mode, (LANES, len(mode))))
 
 
 def _log_ratios(
-    draws: Batch, tiles: Tiles, i: int, laplace: _Laplace, z: Array, log_density: Array
+    draws: Batch, tiles: Tiles, i: int, laplace: Laplace, z: Array, log_density: Array
 ) -> tuple[Array, Array]:
     """Proposals of b, and the logs of their importance weights over the Laplace evidence."""
     b = laplace.centre[:, None] + z @ laplace.root.mT
-    own = tiles.packed[tiles.of_subject(i)]
-    known, within = np.sum([draws.run(_log_likelihoods, tiles, tile, b) for tile in own], axis=0)
     log_prior = -np.einsum("skq,skq->sk", b @ draws.precision, b) / 2
-    log_target = known + log_event_within(within, within > 0) + log_prior
+    log_target = draws.log_likelihoods(tiles, i, b) + log_prior
     log_ratios = log_target - log_density + (laplace.log_volume - laplace.log_evidence)[:, None]
     return b, np.where(np.isfinite(log_ratios), log_ratios, -np.inf)
 
@@ -326,7 +305,7 @@ def _log_ratios(
 def _proposals(rng: np.random.Generator, draws: int, each: int, q: int) -> tuple[Array, Array]:
     """Antithetic, stratified noise from a mixture of normals, and its log density without 2π."""
     pairs = draws * each // 2
-    wide = max(round(pairs * _WIDE_SHARE), 1)
+    wide = max(round(pairs * WIDE_SHARE), 1)
     half = np.vstack([_stratified(rng, pairs - wide, q), _WIDE * _stratified(rng, wide, q)])
     half = rng.permutation(half)
     z = np.stack([half, -half], axis=1).reshape(draws, each, q)

@@ -5,7 +5,7 @@ serves every other. The likelihoods are the ones that the sampler uses, in the u
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -22,6 +22,12 @@ INTERVALS = 3
 NODES = 5  # of each interval
 
 
+class ErrorParameters(NamedTuple):
+    S: Array  # (draws, levels, K, K): Σ, or with t tails Σ / ν
+    thetas: Array | None
+    nu: Array | None
+
+
 class Parameters(NamedTuple):
     """Values of θ, along the first axis of each array. A frailty counts as a last outcome."""
 
@@ -29,24 +35,26 @@ class Parameters(NamedTuple):
     phis: list[list[Array]]
     D: Array
     coefficients: Array  # γ_h, γ and α
+    errors: ErrorParameters | None = None
+    link: tuple[Array, Array] | None = None  # a binary event's δ and ν; 0 and 1 if it has none
 
     def take(self, draws: Array) -> "Parameters":
         return jax.tree.map(lambda values: values[draws], self)
 
 
 class Tile(NamedTuple):
-    markers: tuple[Measurements, ...]
-    is_measured: tuple[Array, ...]
+    markers: dict[int, Measurements]  # by outcome; those with joint errors are not here
+    is_measured: dict[int, Array]
     hazard: Hazard | None
 
     def log_likelihood(
         self, theta: Parameters, b: Array, sizes: Sequence[int]
     ) -> tuple[Array, Array]:
         """For one θ and one b: the known part, and the cumulative hazard of a censoring window."""
-        effects, total = _by_outcome(b, sizes), jnp.zeros(())
-        for k, (marker, is_measured) in enumerate(zip(self.markers, self.is_measured, strict=True)):
+        effects, total = by_outcome(b, sizes), jnp.zeros(())
+        for k, marker in self.markers.items():
             densities = marker.log_densities(theta.betas[k], effects[k], theta.phis[k])
-            total += jnp.where(is_measured > 0, densities, 0).sum()
+            total += jnp.where(self.is_measured[k] > 0, densities, 0).sum()
         if self.hazard is None:
             return total, jnp.zeros(())
         etas = self.hazard.term_values(theta.betas, effects)
@@ -56,12 +64,12 @@ class Tile(NamedTuple):
     def cumulative_hazards(self, theta: Parameters, b: Array, sizes: Sequence[int]) -> Array:
         """Over each interval; NaN if a term is undefined."""
         assert self.hazard is not None
-        etas = self.hazard.term_values(theta.betas, _by_outcome(b, sizes))
+        etas = self.hazard.term_values(theta.betas, by_outcome(b, sizes))
         cumulative = self.hazard.cumulative(self.hazard.log_hazard(theta.coefficients, etas))
         return jnp.where(self.hazard.is_defined(etas), cumulative, np.nan)
 
 
-def _by_outcome(b: Array, sizes: Sequence[int]) -> list[Array]:
+def by_outcome(b: Array, sizes: Sequence[int]) -> list[Array]:
     return jnp.split(b[:, None], np.cumsum(sizes)[:-1])
 
 
@@ -87,13 +95,14 @@ class Tiles:
     packed: Array  # (tiles, width), subject by subject
     starts: Array  # (n + 1,) each subject's first tile
     intervals: Array  # (tiles, INTERVALS) the hazard's rows, or -1
+    is_normal: bool  # so that the log likelihood is quadratic in b
 
     @classmethod
     def of(
-        cls, n: int, markers: Sequence[Measurements], hazard: Hazard | None, rows: Array = None
+        cls, n: int, markers: Mapping[int, Measurements], hazard: Hazard | None, rows: Array = None
     ) -> "Tiles":
         """From the measurements, and from these ``rows`` of the hazard."""
-        groups = [(marker.subject, np.arange(len(marker.y)), VISITS) for marker in markers]
+        groups = [(own.subject, np.arange(len(own.y)), VISITS) for own in markers.values()]
         rows = np.zeros(0, int) if hazard is None else rows
         owner = rows if hazard is None or hazard.subject is None else hazard.subject[rows]
         groups.append((owner, rows, INTERVALS))
@@ -101,18 +110,17 @@ class Tiles:
         starts = np.r_[0, np.cumsum(np.max(needed, axis=0).clip(1))]
         *visits, intervals = (_dealt(*group, starts) for group in groups)
 
+        places = dict(zip(markers, visits, strict=True))
         tiles = Tile(
-            tuple(
-                _measurements_at(marker, index)
-                for marker, index in zip(markers, visits, strict=True)
-            ),
-            tuple(1.0 * (index >= 0) for index in visits),
+            {k: _measurements_at(markers[k], index) for k, index in places.items()},
+            {k: 1.0 * (index >= 0) for k, index in places.items()},
             hazard and _hazard_at(hazard, intervals),
         )
         leaves, structure = jax.tree.flatten(tiles)
         packing = Packing(structure, tuple((leaf.shape[1:], leaf.dtype.name) for leaf in leaves))
         packed = np.hstack([leaf.reshape(len(leaf), leaf[0].size) for leaf in leaves])
-        return cls(packing, packed, starts, intervals)
+        is_normal = hazard is None and all(own.family.is_normal for own in markers.values())
+        return cls(packing, packed, starts, intervals, is_normal)
 
     def of_subject(self, i: int) -> slice:
         return slice(self.starts[i], self.starts[i + 1])
