@@ -1,11 +1,21 @@
 """The results of scoring predicted risks, and how they print."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import pandas as pd
 
 from pyjm.analysis.posterior import percent
 from pyjm.analysis.report import Report, Section, number
+
+
+class Spread(NamedTuple):
+    """A score's posterior: its mean and SD over the draws, and its HPD interval."""
+
+    mean: float
+    sd: float
+    lower: float
+    upper: float
 
 
 @dataclass(frozen=True, repr=False)
@@ -20,10 +30,18 @@ class Score(Report):
     standard_error: float
     level: float
     counts: dict[str, int]
+    # For a binary event:
+    is_bootstrap: bool = field(default=False, kw_only=True)
+    across_draws: Spread | None = field(default=None, kw_only=True)
 
     def sections(self) -> list[Section]:
-        interval = f"{percent(self.level)} CI {number(self.lower)} to {number(self.upper)}"
+        kind = f"{percent(self.level)} {'bootstrap ' * self.is_bootstrap}CI"
+        interval = f"{kind} {number(self.lower)} to {number(self.upper)}"
         lines = [f"Estimate: {number(self.estimate)} ({interval})", describe(self.counts)]
+        if self.across_draws:
+            mean, sd, lower, upper = map(number, self.across_draws)
+            interval = f"{percent(self.level)} HPD interval {lower} to {upper}"
+            lines.insert(1, f"Across posterior draws: mean {mean}, SD {sd} ({interval})")
         return [Section(f"{self.measure} for {self.target}", lines)]
 
 
@@ -48,7 +66,7 @@ class Calibration(Report):
     """Observed against predicted risk, with the integrated calibration index as ``estimate``.
 
     ``table`` has a row per risk group, and the columns size, cases, censored, predicted, observed,
-    lower and upper.
+    lower and upper. A binary event has no column censored.
     """
 
     target: str
@@ -68,6 +86,8 @@ class Calibration(Report):
 
 
 def describe(counts: dict[str, int]) -> str:
+    if "subjects" in counts:  # of a binary event
+        return "Subjects: {subjects}; cases: {cases}; controls: {controls}".format(**counts)
     competing = f" ({counts['competing']} with a competing event)" if counts["competing"] else ""
     return (
         f"At risk: {counts['at_risk']}; cases: {counts['cases']}; "

@@ -14,7 +14,7 @@ from pyjm.design.cohort import Visits
 from pyjm.design.tables import Table
 from pyjm.design.timeline import moments
 from pyjm.errors import InputError, listing
-from pyjm.formula import Call, Design, Expr, Factor, columns_in, evaluate
+from pyjm.formula import Call, Design, Expr, Factor, columns_in, evaluate, is_step_basis
 from pyjm.formula.syntax import walk
 from pyjm.model.linear import Array
 
@@ -189,7 +189,8 @@ def time_steps(variable: Expr, time_var: str) -> list[Call]:
     return [
         replace(call, function="%/%") if call.function == "%%" else call
         for call in calls
-        if call.function in _STEP_FUNCTIONS and time_var in columns_in(call)
+        if (call.function in _STEP_FUNCTIONS or is_step_basis(call))
+        and time_var in columns_in(call)
     ]
 
 
@@ -202,7 +203,7 @@ def find_steps(level: Callable[[Array, Array], Array], ends: Array) -> Array:
         before, after = level(subject, start), level(subject, stop)
         if isinstance(before, Factor):
             before, after = before.codes, after.codes
-        differs = np.abs(after - before) > 0
+        differs = (np.abs(after - before) > 0).any(axis=tuple(range(1, after.ndim)))
         if not differs.any():
             return np.array([], complex)
         if differs.sum() > _MAX_STEPS * len(ends):

@@ -10,15 +10,18 @@ import pandas as pd
 
 from pyjm.analysis import curves
 from pyjm.analysis.posterior import percent
-from pyjm.errors import InputError, unknown
-from pyjm.fits import checks, predictive
+from pyjm.design.binary_events import BinaryEventModel
+from pyjm.errors import InputError, listing, unknown
+from pyjm.fits import checks, overlays, predictive
 from pyjm.fits.arguments import hazard_of
-from pyjm.formula import deparse
+from pyjm.formula import Call, deparse
 from pyjm.model.joint import REPORTED
 from pyjm.plots import chains, effects, subjects
 from pyjm.plots import checks as check_plots
+from pyjm.plots import overlays as overlay_plots
 
 if TYPE_CHECKING:
+    from pyjm.fits.bayesian import BayesianFit
     from pyjm.fits.joint import JointFit
     from pyjm.fits.sampled import SampledFit
 
@@ -32,15 +35,15 @@ class Plot(NamedTuple):
     draw: Callable[[pd.DataFrame], Any]
 
 
-def trace(fit: "SampledFit", parameters: Parameters = None) -> Plot:
+def trace(fit: "BayesianFit", parameters: Parameters = None) -> Plot:
     return Plot(_chosen(fit, parameters), chains.trace)
 
 
-def density(fit: "SampledFit", parameters: Parameters = None) -> Plot:
+def density(fit: "BayesianFit", parameters: Parameters = None) -> Plot:
     return Plot(curves.densities(_chosen(fit, parameters)), chains.density)
 
 
-def autocorr(fit: "SampledFit", parameters: Parameters = None) -> Plot:
+def autocorr(fit: "BayesianFit", parameters: Parameters = None) -> Plot:
     return Plot(curves.autocorrelations(_chosen(fit, parameters)), chains.autocorrelation)
 
 
@@ -74,6 +77,26 @@ def trajectories(
     return Plot(pd.concat([lines, points], ignore_index=True)[columns], draw)
 
 
+def mean_curves(fit: "SampledFit", time_var: str | None = None, level: float = 0.95) -> Plot:
+    values, time = overlays.mean_curves(fit, time_var, level)
+    draw = partial(overlay_plots.mean_curves, time_label=time, interval=_interval(level))
+    return Plot(values, draw)
+
+
+def qq(fit: "SampledFit", level: float = 0.95, seed: int = 1) -> Plot:
+    values = overlays.residual_quantiles(fit, level, seed)
+    envelope = f"{percent(level)} of replicates from the fit"
+    return Plot(values, partial(overlay_plots.quantiles, envelope=envelope))
+
+
+def link(fit: "BayesianFit", groups: int = 10, level: float = 0.95, seed: int = 1) -> Plot:
+    assert fit._record.binary is not None
+    values = overlays.link_curve(fit, groups, level, seed)
+    event = event_in_words(fit._record.binary.event)
+    draw = partial(overlay_plots.link, event=event, interval=_interval(level))
+    return Plot(values, draw)
+
+
 def ppc_markers(fit: "SampledFit", level: float = 0.95, seed: int = 1) -> Plot:
     return Plot(predictive.of_markers(fit, level, seed), check_plots.replicates)
 
@@ -91,14 +114,18 @@ def baseline_hazard(fit: "JointFit", level: float = 0.95) -> Plot:
     )
 
 
-def forest(fit: "JointFit", level: float = 0.95) -> Plot:
-    names = hazard_of(fit).alpha_names
-    in_curves = [names[j] for _, columns in hazard_of(fit).time_varying for j in columns]
-    draws = fit._posterior.select(["gammas", "alphas"]).drop(columns=in_curves)
-    if draws.empty:
-        raise InputError("This fit has no constant hazard ratio to plot.")
-    values = curves.hazard_ratios(draws, level)
-    return Plot(values, partial(effects.forest, interval=_labels(fit, level)["interval"]))
+def forest(fit: "BayesianFit", level: float = 0.95) -> Plot:
+    draws, hazard = fit._posterior.select(["gammas", "alphas"]), fit._record.hazard
+    if hazard:
+        in_curves = [hazard.alpha_names[j] for _, columns in hazard.time_varying for j in columns]
+        values = curves.hazard_ratios(draws.drop(columns=in_curves), level)
+    else:
+        values = curves.coefficients(draws, level).drop(index="(Intercept)", errors="ignore")
+    if values.empty:
+        what = "constant hazard ratio" if hazard else "coefficient but its intercept"
+        raise InputError(f"This fit has no {what} to plot.")
+    label = f"{'Hazard ratio' if hazard else 'Coefficient'} per unit ({_interval(level)})"
+    return Plot(values, partial(effects.forest, label=label, as_ratio=bool(hazard)))
 
 
 def tv_effect(
@@ -134,15 +161,24 @@ def tv_effect(
     return Plot(pd.concat(parts, ignore_index=True), draw)
 
 
-OF_ANY_FIT = (trace, density, autocorr, residuals, trajectories, ppc_markers)
+OF_CHAINS = (trace, density, autocorr)
+OF_ANY_FIT = (*OF_CHAINS, residuals, qq, mean_curves, trajectories, ppc_markers)
 OF_HAZARD = (baseline_hazard, forest, tv_effect, ppc_survival)
+OF_BINARY = (link, forest)
 
 
-def _chosen(fit: "SampledFit", parameters: Parameters) -> pd.DataFrame:
+def event_in_words(event: BinaryEventModel) -> str:
+    """``macrosomia = 1``, or ``status != "alive"``."""
+    is_condition = isinstance(event.response, Call) and event.label in ("1", "TRUE")
+    return event.name if is_condition else f"{event.name} = {event.label}"
+
+
+def _chosen(fit: "BayesianFit", parameters: Parameters) -> pd.DataFrame:
     if parameters is None:
-        draws = fit._reported()
-        if draws.shape[1] > _MAX_PANELS:
-            draws = fit._reported([block for block in REPORTED if block != "D"])
+        for left_out in ((), ("D",), ("D", "Sigma")):
+            draws = fit._reported([block for block in REPORTED if block not in left_out])
+            if draws.shape[1] <= _MAX_PANELS:
+                break
     else:
         wanted = parameters if isinstance(parameters, list | tuple) else [parameters]
         draws = fit._posterior.select(map(str, wanted)) if wanted else pd.DataFrame()
@@ -151,6 +187,8 @@ def _chosen(fit: "SampledFit", parameters: Parameters) -> pd.DataFrame:
             f"That would be {draws.shape[1]} panels, and a plot has from 1 to {_MAX_PANELS}. "
             "Name blocks or parameters with parameters=."
         )
+    if len(infinite := draws.columns[np.isinf(draws).any()]):
+        raise InputError(f"{listing(infinite)} cannot be plotted: it is infinite where nu ≤ 2.")
     return draws.loc[:, ~draws.columns.duplicated()]
 
 
@@ -158,5 +196,9 @@ def _labels(fit: "JointFit", level: float) -> dict[str, Any]:
     time = deparse(hazard_of(fit).event.surv.exit_time)
     return {
         "time_label": time if "time" in time.lower() else f"Time ({time})",
-        "interval": f"{percent(level)} credible interval",
+        "interval": _interval(level),
     }
+
+
+def _interval(level: float) -> str:
+    return f"{percent(level)} credible interval"

@@ -16,7 +16,7 @@ from pyjm.design.curves import History
 from pyjm.design.events import Events, rows_by_cause
 from pyjm.design.hazard import HazardModel
 from pyjm.design.newdata import NewSubjects, is_after, read_new
-from pyjm.design.subjects import match_subjects, places_among
+from pyjm.design.subjects import match_subjects
 from pyjm.design.surv import Times
 from pyjm.design.tables import Table
 from pyjm.design.transitions import SAME_TIME, Process, learn_process, with_columns
@@ -70,11 +70,19 @@ class _Covariates(NamedTuple):
     columns: Sequence[str]
 
 
+def require_scorable(fit: Any) -> None:
+    if not isinstance(fit, JointFit | CoxFit | CrossValidation):
+        raise InputError(
+            "Only the result of mv_joint_model_bayes(), cox_fit(), binary_fit() or "
+            f"cross_validate() can be scored, not a {type(fit).__name__}."
+        )
+
+
 def answers(fit: Any, newdata: Any, question: Question) -> Answers:
     if isinstance(fit, CrossValidation):
         question = replace(question, id_var=question.id_var or fit.folds.index.name)
         parts = [
-            _answers(own, newdata, question, partial(_is_in_fold, fit.folds, j))
+            _answers(own, newdata, question, partial(fit.leaves_out, j))
             for j, own in enumerate(fit.fits)
         ]
         found = Answers(*map(np.concatenate, zip(*parts, strict=True)))
@@ -85,26 +93,18 @@ def answers(fit: Any, newdata: Any, question: Question) -> Answers:
     return found
 
 
-def _is_in_fold(folds: pd.Series, fold: int, ids: pd.Index) -> Array:
-    return folds.to_numpy()[places_among(folds.index, ids, "the folds")] == fold
-
-
 def _answers(fit: Any, newdata: Any, question: Question, is_wanted: Chooser) -> Answers:
     if isinstance(fit, CoxFit):
         return _of_cox(fit, newdata, question, is_wanted)
-    if isinstance(fit, JointFit):
-        return _of_joint(fit, newdata, question, is_wanted)
-    raise InputError(
-        "Only the result of mv_joint_model_bayes(), cox_fit() or cross_validate() can be scored, "
-        f"not a {type(fit).__name__}."
-    )
+    return _of_joint(fit, newdata, question, is_wanted)
 
 
 def _of_joint(fit: JointFit, newdata: Any, question: Question, is_wanted: Chooser) -> Answers:
     hazard, group = hazard_of(fit), fit._record.markers[0].group
     if question.id_var not in (None, group) or question.time_var not in (None, hazard.time_var):
         raise InputError(f"This fit's id_var is {group!r}, and its time_var {hazard.time_var!r}.")
-    new = read_new(fit._record.markers, hazard.time_var, hazard, newdata, question.event_data)
+    markers, also = fit._record.markers, fit._record.columns
+    new = read_new(markers, hazard.time_var, hazard, newdata, question.event_data, also)
     wanted = _place_of_cause([t.name for t in hazard.process.transitions], question.cause)
     is_chosen, time, kind = _outcomes(_event_rows(hazard, new), wanted, question, new.ids)
     is_chosen &= is_wanted(new.ids)

@@ -14,21 +14,19 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def forest(ratios: pd.DataFrame, interval: str) -> Figure:
-    """``ratios`` has a row per coefficient, and the columns hazard_ratio, lower and upper."""
-    rows = range(len(ratios))
-    with panels(1, size=(8.5, 0.42 * len(ratios) + 0.6)) as (figure, (axes,)):
-        axes.axvline(1, color="grey", linewidth=0.8, linestyle="--")
-        axes.hlines(rows, ratios["lower"], ratios["upper"], color=colour(0), linewidth=2)
-        axes.plot(ratios["hazard_ratio"], rows, "o", color=colour(0), markersize=5)
-        axes.set(xscale="log", xlabel=f"Hazard ratio per unit ({interval})")
-        axes.set_ylim(len(ratios) - 0.5, -0.5)
-        axes.set_yticks(rows, list(ratios.index), parse_math=False)
-        _plain_log_ticks(axes)
-        values = [
-            f"{number(r.hazard_ratio)} ({number(r.lower)}, {number(r.upper)})"
-            for r in ratios.itertuples()
-        ]
+def forest(table: pd.DataFrame, label: str, as_ratio: bool) -> Figure:
+    """``table`` has a row per coefficient, and three columns: the estimate, lower and upper."""
+    rows = range(len(table))
+    with panels(1, size=(8.5, 0.42 * len(table) + 0.6)) as (figure, (axes,)):
+        axes.axvline(float(as_ratio), color="grey", linewidth=0.8, linestyle="--")
+        axes.hlines(rows, table["lower"], table["upper"], color=colour(0), linewidth=2)
+        axes.plot(table.iloc[:, 0], rows, "o", color=colour(0), markersize=5)
+        axes.set(xlabel=label, ylim=(len(table) - 0.5, -0.5))
+        axes.set_yticks(rows, list(table.index), parse_math=False)
+        if as_ratio:
+            axes.set_xscale("log")
+            _plain_log_ticks(axes)
+        values = ["{} ({}, {})".format(*map(number, row)) for row in table.to_numpy()]
         margin = axes.secondary_yaxis("right")
         margin.set_yticks(rows, values)
         margin.tick_params(length=0)

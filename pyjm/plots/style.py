@@ -48,8 +48,10 @@ def panels(
         yield figure, [figure.add_subplot(rows, columns, j + 1) for j in range(count)]
 
 
-def band(axes: Axes, curve: pd.DataFrame, centre: str, label: str, shade: str) -> None:
-    """A curve over time, with its interval from the columns lower and upper."""
-    axes.fill_between(curve["time"], curve["lower"], curve["upper"], color=shade, alpha=0.2, lw=0)
-    axes.plot(curve["time"], curve[centre], color=shade, linewidth=2, label=label)
+def band(
+    axes: Axes, curve: pd.DataFrame, centre: str, label: str, shade: str, along: str = "time"
+) -> None:
+    """A curve, with its interval from the columns lower and upper."""
+    axes.fill_between(curve[along], curve["lower"], curve["upper"], color=shade, alpha=0.2, lw=0)
+    axes.plot(curve[along], curve[centre], color=shade, linewidth=2, label=label)
     axes.margins(x=0)

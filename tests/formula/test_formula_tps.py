@@ -93,3 +93,16 @@ def test_raw_powers_pass_the_rank_checks_and_keep_their_accuracy(degree, unit):
     np.testing.assert_allclose(
         X @ (basis @ np.linalg.lstsq(Q, scans["BPD"])[0]), expected, rtol=rounding
     )
+
+
+@pytest.mark.usefixtures("unsampled")
+def test_degree_zero_is_the_same_model_as_indicators(pbc2, cox):
+    def joint(curve):
+        mixed = pyjm.mvglmer(f"log(serBilir) ~ year + {curve} + (1 | id)", pbc2)
+        forms = {"log(serBilir)": ["value", "area"]}
+        return pyjm.mv_joint_model_bayes(mixed, cox, "year", formulas=forms)._record.hazard.arrays
+
+    spline = joint("tps(year, degree = 0, knots = c(2.5, 6))")
+    steps = joint("I(year > 2.5) + I(year > 6)")
+    for found, expected in zip(spline.associations, steps.associations, strict=True):
+        np.testing.assert_allclose(found.predictor.X, expected.predictor.X, atol=1e-9)
