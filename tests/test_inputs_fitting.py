@@ -6,6 +6,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from messy import changed, refused
 from numpy.testing import assert_allclose, assert_array_equal
 from numpyro import handlers
 from numpyro.infer import init_to_feasible
@@ -13,7 +14,7 @@ from numpyro.infer.util import potential_energy
 from pandas.testing import assert_frame_equal
 
 import pyjm
-from pyjm import DataWarning, InputError, cox_fit, mv_joint_model_bayes, mvglmer, survreg
+from pyjm import DataWarning, cox_fit, mv_joint_model_bayes, mvglmer, survreg
 from pyjm.inference import sampler
 
 MARKER = "log(serBilir) ~ year + (year | id)"
@@ -45,19 +46,10 @@ def assert_finite(fit):
     assert all(np.isfinite(array).all() for array in arrays(fit) if array.ndim)
 
 
-def changed(table, ids, **values):
-    is_chosen = table.id.isin(ids)
-    return table.assign(**{name: table[name].mask(is_chosen, v) for name, v in values.items()})
-
-
 def with_enums(table):
     factors = table.select_dtypes("category")
     enums = {name: pl.Enum(list(factors[name].cat.categories)) for name in factors}
     return pl.from_pandas(table).cast(enums)
-
-
-def refused(*phrases):
-    return pytest.raises(InputError, match="(?s)" + ".*".join(phrases))
 
 
 def test_row_order_gives_the_same_draws(pbc2, pbc2_id):

@@ -96,11 +96,11 @@ class Forecaster:
         """The measurements, and these ``rows`` of a hazard."""
         markers = [v.outcome.measurements(v.subject) for v in visits]
         apart = {k: marker for k, marker in enumerate(markers) if k not in self.joined}
-        return Known(
-            n,
-            Tiles.of(n, apart, hazard, rows) if apart or hazard else None,
-            self.errors and VisitTable.of(self.errors.input(visits), markers, self.sizes, n),
-        )
+        known = Known(n, Tiles.of(n, apart, hazard, rows) if apart or hazard else None)
+        if self.errors is None:
+            return known
+        table = VisitTable.of(self.errors.input(visits), markers, self.sizes, n)
+        return known._replace(visits=table)
 
     def chances(self, new: BinarySubjects, options: Options) -> Array:
         """(draws, n) values of P(S = 1 | y, θ)."""
@@ -206,7 +206,7 @@ class Forecaster:
         """Each marker's mean at these times, with intervals for it and for a measurement."""
         conditioner = self.conditioner(options.draws)
         designs = [_design_at(visits, new, times) for visits in new.visits]
-        levels = self.errors and levels_at(self.errors, new, times)
+        levels = levels_at(self.errors, new, times) if self.errors else None
 
         def of_subject(i: int, effects: Effects) -> tuple[Array, float]:
             rng, theta = np.random.default_rng(options.seed), conditioner.theta

@@ -44,7 +44,7 @@ def parameters(
         D=_symmetric(block("D"), sum(sizes)),
         coefficients=np.hstack([block(name) for name in ("bs_gammas", "gammas", "alphas")]),
         errors=errors,
-        link=link and (single("delta", 0.0), single("nu_link", 1.0)),
+        link=(single("delta", 0.0), single("nu_link", 1.0)) if link else None,
     )
 
 

@@ -14,16 +14,12 @@ from pyjm.design.events import refuse_outcome_as_covariate
 from pyjm.design.modifiers import Modifier, has_tve, interaction_terms, modifier_of
 from pyjm.design.outcomes import Outcome
 from pyjm.design.terms import FORMS, Term
-from pyjm.errors import DataWarning, InputError, listing, warn
+from pyjm.errors import DataWarning, InputError, warn
 from pyjm.formula import columns_in
-from pyjm.model.bases import dependent_column
 from pyjm.model.binary import BinaryData, BinaryInput
 from pyjm.model.binary_links import BinaryLink
 from pyjm.model.hazard import Association
-from pyjm.model.linear import Array
 from pyjm.model.transforms import TRANSFORMS
-
-_COLLINEAR = 1e-7  # slopes and areas are numerical, and good to about 1e-9
 
 
 @dataclass(frozen=True)
@@ -106,14 +102,9 @@ def join_binary(
     events = with_ids(events, outcomes[0].group)
     events.check_one_row_each()
     roster, incomplete = matched(outcomes, events, time_var)
-    needed = [
-        [name for term in terms if term.outcome == k for name in term.columns]
-        for k in range(len(outcomes))
-    ]
-    # A hand-written term may read a column that its outcome does not; History checks that.
-    needed = [
-        [n for n in o.covariates if n in own] for o, own in zip(outcomes, needed, strict=True)
-    ]
+    # Only the terms need a marker's covariates for a subject who was never measured.
+    read = {(term.outcome, name) for term in terms for name in term.columns}
+    needed = [[name for name in o.covariates if (k, name) in read] for k, o in enumerate(outcomes)]
     is_kept, notes = usable_subjects(roster, incomplete, drop_subjects, needed)
     roster = roster.only(is_kept)
     order = np.argsort(roster.subject)
@@ -146,7 +137,8 @@ def _read_at(at: Any, time_var: str) -> float:
             f"A binary event needs at=: the value of {time_var} at which the markers are "
             "related to it, such as the time of birth or of the last planned visit."
         )
-    if isinstance(at, bool) or not (isinstance(at, Real) and abs(at) < 1e300):
+    is_number = isinstance(at, Real) and not isinstance(at, bool)
+    if not (is_number and abs(at) < 1e300):
         raise InputError(f"at must be one number, a value of {time_var}, not {at!r}.")
     return float(at)
 
@@ -184,38 +176,4 @@ def _check_times(model: BinaryModel) -> None:
             + " If they are, the markers are being extrapolated far past their data."
             * (not first <= at <= last),
             DataWarning,
-        )
-
-
-def check_associations(model: BinaryModel, data: BinaryData, roster: Roster) -> None:
-    """At one time, terms are easily redundant: two random effects cannot carry three of them.
-
-    Terms that are collinear at arbitrary values of β and b are so at all values.
-    """
-    rng, n = np.random.default_rng(0), len(data.event)
-
-    def arbitrary(columns: Array, *shape: int) -> Array:
-        sizes = np.linalg.norm(columns, axis=1) / np.sqrt(max(columns.shape[1], 1))
-        return (rng.standard_normal((*shape, len(columns))) / np.where(sizes > 0, sizes, 1)).T
-
-    measured = [v.outcome.measurements(v.subject).predictor for v in roster.visits]
-    effects = [(arbitrary(own.X), arbitrary(own.Z, n)) for own in measured]
-    columns = [data.W]
-    for term, association in zip(model.terms, data.associations, strict=True):
-        (beta, b), own = effects[term.outcome], association.predictor
-        eta = own.offset[0] + beta @ own.X[:, 0] + (own.Z[:, 0] * b).sum(axis=0)
-        if term.transform != "identity" and own.Z.any():
-            eta = rng.standard_normal(n)
-        columns.append(association.modifiers[:, 0] * eta)
-    names, design = [*model.gamma_names, *model.alpha_names], np.vstack(columns).T
-    if len(names) > n:
-        raise InputError(f"The event model has {len(names)} coefficients for {n} subjects.")
-    found = dependent_column(design, _COLLINEAR)
-    if found and found[0] >= len(data.W):
-        partners = listing(names[k] for k in found[1])
-        raise InputError(
-            f"At {model.time_var} = {model.at:g}, {names[found[0]]} is "
-            + (f"collinear with {partners}" if partners else "zero for everyone")
-            + ", so its coefficient cannot be estimated. Use fewer terms in formulas=, or give "
-            "the marker more random effects."
         )

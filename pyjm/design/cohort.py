@@ -258,10 +258,6 @@ def _is_complete(table: Table, columns: Sequence[str]) -> Array:
     )
 
 
-def with_subjects(cohort: Cohort, is_kept: Array) -> Cohort:
-    return cohort.only(is_kept)
-
-
 def _check_time_scales(cohort: Cohort) -> None:
     last_visit = max(v.time[v.outcome.is_used].max(initial=0) for v in cohort.visits)
     end = cohort.end.max()

@@ -45,6 +45,12 @@ class JointErrors:
     skew: str | None = None
     by: str | None = None
 
+    def __new__(cls, *arguments: Any, **keywords: Any) -> "JointErrors":
+        for name in keywords:
+            if name not in cls.__dataclass_fields__:
+                raise unknown("keyword", name, cls.__dataclass_fields__)
+        return super().__new__(cls)
+
     def __post_init__(self) -> None:
         if not (isinstance(self.tails, str) and self.tails in _HAS_TAILS):
             raise unknown("choice of tails", self.tails, _HAS_TAILS)
@@ -107,6 +113,15 @@ class ErrorsModel:
             levels=len(self.levels),
             is_schedule=self.is_schedule,
         )
+
+    def in_order(self, visits: Sequence[Visits]) -> tuple[Visits, ...]:
+        """With rows in the order of the visits, which settles the ties in an outcome's own."""
+        ordered = list(visits)
+        for k, numbers in zip(self.outcomes, self.input(visits).visits, strict=True):
+            place = np.full(len(visits[k].subject), np.inf)
+            place[visits[k].outcome.is_used] = numbers
+            ordered[k] = visits[k].take(np.lexsort([place, visits[k].subject]))
+        return tuple(ordered)
 
     def _level_codes(self, table: Table) -> Array:
         if self.by is None or not len(table):
@@ -171,8 +186,11 @@ def _labels(table: Table, by: str) -> Factor:
 
 def _learn_levels(outcomes: Sequence[Outcome], by: str) -> tuple[str, ...]:
     used = [outcome.table.take(outcome.is_used) for outcome in outcomes]
+    for table in used:
+        _labels(table, by)
+    # An outcome may lack a level that another has.
     frame = pd.concat([table.column(by) for table in used]).to_frame()
-    levels = _labels(replace(used[0], frame=frame[~frame.index.duplicated()]), by).used_levels()
+    levels = _labels(replace(used[0], frame=frame), by).used_levels()
     if len(levels) > MAX_LEVELS:
         raise InputError(
             f"by={by!r} has {len(levels):,} different values ({listing(levels, 3)}), and each "

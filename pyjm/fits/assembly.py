@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pyjm.design.binary import check_associations, join_binary, learn_binary
+from pyjm.design.binary import join_binary, learn_binary
 from pyjm.design.cohort import Cohort, Roster, join
 from pyjm.design.hazard import design_hazard
 from pyjm.design.joint_errors import learn_errors
@@ -82,7 +82,6 @@ def with_binary(mixed: MixedFit, event: BinaryFit, call: Call) -> tuple[Record, 
         descriptives=(events_line("Number of Groups", arrays.event), *record.descriptives),
         checksums=checksums(roster.visits, None, (), record.errors) + binary_checksums(arrays),
     )
-    check_associations(binary, arrays, roster)
     model = _model(record, roster, binary.model_input(arrays))
     inputs = {"mixed": mixed, "event": event}
     return record, Data(roster.ids, roster.visits, None, model, inputs, arrays, roster.events)

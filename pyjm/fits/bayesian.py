@@ -96,9 +96,10 @@ class BayesianFit:
         Parameters
         ----------
         which
-            ``"trace"``, ``"density"``, ``"autocorr"``, ``"residuals"``, ``"trajectories"`` or
-            ``"ppc_markers"``. A joint fit also has ``"forest"``, ``"baseline_hazard"``,
-            ``"tv_effect"`` and ``"ppc_survival"``. docs/results.md lists their options.
+            ``"trace"``, ``"density"`` or ``"autocorr"``. Markers have ``"mean_curves"``,
+            ``"trajectories"``, ``"residuals"``, ``"qq"`` and ``"ppc_markers"``. A time to an event
+            has ``"forest"``, ``"baseline_hazard"``, ``"tv_effect"`` and ``"ppc_survival"``, and a
+            binary event ``"forest"`` and ``"link"``. docs/results.md lists their options.
         """
         plots = {plot.__name__: plot for plot in self._plots}
         if not isinstance(which, str) or which not in plots:

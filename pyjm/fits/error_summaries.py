@@ -34,15 +34,12 @@ def with_errors(
     if "thetas" in blocks or "nu" in blocks:
         draws = fit._reported(["thetas", "nu"])
         shapes = estimate(draws).assign(P=(draws > 0).mean()).rename(columns={"P": "P(>0)"})
-    # Draws with ν ≤ 2 have no covariance.
-    with np.errstate(invalid="ignore"):
-        implied = estimate(fit._reported(["implied"])) if "implied" in blocks else None
     return replace(
         summary,
         errors=shapes,
         error_scales=_scales(fit, errors, names),
         Sigma=estimate(fit.draws("Sigma")),
-        implied=implied,
+        implied=estimate(fit._reported(["implied"])) if "implied" in blocks else None,
         covariance_notes=[_WEAK] * ("implied" in fit._run.judged),
         error_notes=_notes(fit, errors, names),
     )
@@ -68,6 +65,8 @@ def _notes(fit: "BayesianFit", errors: ErrorsModel, names: Sequence[str]) -> lis
         if share := (fit.draws("nu")["nu"] <= 2).mean():
             lines.append(
                 f"In {share:.1%} of the draws nu is at most 2, so the variance is infinite."
+                + " Those make the means in summary().implied huge: read its intervals."
+                * errors.is_schedule
             )
     if law.skew or errors.by:
         lines.append(

@@ -181,7 +181,7 @@ class JointFit(SampledFit):
 class BinaryJointFit(SampledFit, BinaryResults):
     """The result of ``mv_joint_model_bayes`` for a binary event."""
 
-    _plots = figures.OF_ANY_FIT
+    _plots = (*figures.OF_ANY_FIT, *figures.OF_BINARY)
 
     def update(self, **changes: Any) -> "BinaryJointFit":
         """Fit again with some of ``mv_joint_model_bayes``'s arguments replaced, as in R."""

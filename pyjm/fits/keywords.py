@@ -19,6 +19,7 @@ _FROM_R = {
     "functional_forms": "formulas",
     **dict.fromkeys(["conf.int", "conf_int"], "level"),
     "survTimes": "times",
+    "family": "link",
     "idVar": "id_var",
     "base_hazard": "baseline",
     "which_independent": "independent",

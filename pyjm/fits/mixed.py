@@ -87,12 +87,13 @@ def mvglmer(
     ids, subjects = match_subjects([outcome.table for outcome in outcomes])
     if len(ids) < 2:
         raise InputError(f"There is only one subject ({ids.name} {listing(ids)}) in the data.")
-    markers = [o.marker_input(subject) for o, subject in zip(outcomes, subjects, strict=True)]
     pairs = independent_pairs([outcome.name for outcome in outcomes], independent)
     visits = tuple(
         Visits(o, s, np.full(len(s), np.nan)) for o, s in zip(outcomes, subjects, strict=True)
     )
-    joined = learn_errors(errors, visits)
+    if joined := learn_errors(errors, visits):
+        visits = joined.in_order(visits)
+    markers = [own.outcome.marker_input(own.subject) for own in visits]
 
     call = {
         "formulas": [outcome.formula.text for outcome in outcomes],
@@ -103,7 +104,7 @@ def mvglmer(
         "drop_subjects": drop_subjects,
     }
     record = Record(
-        markers=tuple(outcomes),
+        markers=tuple(own.outcome for own in visits),
         hazard=None,
         priors=prior,
         settings=settings,

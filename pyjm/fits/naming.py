@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from pyjm.design.binary import BinaryModel
 from pyjm.design.hazard import HazardModel
 from pyjm.design.joint_errors import ErrorsModel
@@ -20,8 +18,8 @@ def random_names(record: Record) -> list[str]:
 
 
 def block_names(record: Record) -> Blocks:
-    event, blocks = record.event, {}
-    if event:
+    blocks: Blocks = {}
+    if event := record.event:
         blocks |= {"gammas": event.gamma_names, "alphas": event.alpha_names}
     if record.binary:
         blocks |= _of_link(record.binary)
@@ -49,8 +47,7 @@ def check_names(record: Record) -> None:
 
 def _triangle(labels: Sequence[object]) -> list[str]:
     """A symmetric matrix's lower triangle, row by row."""
-    pairs = zip(*np.tril_indices(len(labels)), strict=True)
-    return [f"{labels[i]}, {labels[j]}" for i, j in pairs]
+    return [f"{row}, {column}" for i, row in enumerate(labels) for column in labels[: i + 1]]
 
 
 def _of_markers(markers: Sequence[MarkerModel], q: int) -> Blocks:

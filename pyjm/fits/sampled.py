@@ -102,7 +102,7 @@ class SampledFit(BayesianFit):
     @cached_property
     def _forecaster(self) -> Forecaster:
         record = self._record
-        link = record.binary and record.binary.link
+        link = record.binary.link if record.binary else None
         return Forecaster(record.markers, record.hazard, self._posterior, record.errors, link)
 
     @cached_property

@@ -19,8 +19,8 @@ def mean_curves(values: pd.DataFrame, time_label: str, interval: str) -> Figure:
         for axes, (name, own) in zip(grid, outcomes, strict=True):
             points = own[own["part"] == "measured"]
             opacity = min(max(600 / len(points), 0.1), 0.6)
-            dots = {"markersize": 2.5, "markeredgewidth": 0, "alpha": opacity, "rasterized": True}
-            axes.plot(points["time"], points["mean"], "o", color="dimgrey", zorder=0, **dots)
+            (dots,) = axes.plot(points["time"], points["mean"], "o", color="dimgrey", zorder=0)
+            dots.set(markersize=2.5, markeredgewidth=0, alpha=opacity, rasterized=True)
             band(axes, own[own["part"] == "curve"], "mean", f"Mean, {interval}", colour(1))
             axes.set(xlabel=time_label, ylabel=name)
             axes.margins(x=0.02)
