@@ -14,11 +14,12 @@ from pyjm.model.linear import Array
 from pyjm.model.tiles import Parameters, by_outcome
 
 _REACH = 20  # scales of the link on each side, within which the knots are dense
-_STEPS = 48  # between knots, in that reach
-_FAR = np.array([50, 54, 60, 70, 82, 96, 120, 144])
-_PLACES = np.r_[-_FAR[::-1], -_STEPS : _STEPS + 1, _FAR]
+_STEPS = 192  # in that reach
+# Knots are closest near its end, where a t's tail takes over from the skew's with a sharp bend.
+_SIDE = np.r_[4:164:4, 164:212, 212, 214, 218, 224, 232, 244, 260, 284, 320, 384, 480, 576]
+_PLACES = np.r_[-_SIDE[::-1], 0, _SIDE]
 _KNOTS = _PLACES / _STEPS
-_PIECES = _PLACES[1:-1].searchsorted(np.arange(-_FAR[-1], _FAR[-1] + 1), "right")  # of each step
+_PIECES = _PLACES[1:-1].searchsorted(np.arange(-_SIDE[-1], _SIDE[-1] + 1), "right")  # of each step
 _AT_ONCE = 10  # draws, in one call of the compiled link
 
 _compiled = partial(jax.jit, static_argnums=0, compiler_options=COMPILER_OPTIONS)
@@ -58,7 +59,7 @@ class LinkTable:
     def log_odds(self, m: Array) -> Array:
         """Of S = 1, for (..., draws) m."""
         x = (np.arcsinh((m - self._edge) / self._width) / self._reach).clip(*_KNOTS[[0, -1]])
-        piece = _PIECES[(_FAR[-1] + _STEPS * np.where(np.isnan(x), 0, x)).astype(int)]
+        piece = _PIECES[(_SIDE[-1] + _STEPS * np.where(np.isnan(x), 0, x)).astype(int)]
         x -= _KNOTS[piece]
         a, b, c, d = self._pieces.take(self._column * (len(_KNOTS) - 1) + piece, axis=1)
         return np.sinh(((a * x + b) * x + c) * x + d)

@@ -7,6 +7,7 @@ has some of its own. Those are unbiased and, over all the draws, many, so they s
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
+from itertools import count, islice
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -24,7 +25,8 @@ T = TypeVar("T")
 _COMMON, _OWN = 4, 4  # proposals for each θ
 _FOR_CHANCES = 12  # common ones, where each θ's value counts and not just their spread
 _AT_ONCE = 4  # batches
-_ROUNDS = ((0.25, 4), (0.06, 16))  # below this efficiency, this many times the proposals
+_EVEN = 0.25  # the efficiency of importance weights that are even enough
+_ROUNDS = (4, 16)  # until then, this many times the proposals
 
 _Noises = Callable[..., Noise]
 
@@ -167,18 +169,19 @@ class _Subject(NamedTuple):
         batches: Sequence[Lanes],
         common: int,
         own: int,
-        rounds: Sequence[tuple[float, int]] = _ROUNDS,
+        rounds: Sequence[int] = _ROUNDS,
     ) -> _Samples:
         """This many proposals for each θ, or several times as many if their weights are uneven."""
         known, i, weights, start, noises = self
         proposals = [Proposal(lanes, known, i, weights, start) for lanes in batches]
         shape = len(start), *(known.visits.latents(i) if known.visits else (0, 0))
         drawn: list[Sample] = []
+        turns = count()
 
         def extended(size: int) -> _Samples:
-            for turn in range(len(drawn), size):
+            for turn in islice(turns, size - len(drawn)):
                 parts = [
-                    proposal.draw(noises(turn, j, shape, common, own, lanes.size))
+                    proposal.draw(noises(turn, j, shape, common, own, lanes.size), weights)
                     for j, (lanes, proposal) in enumerate(zip(batches, proposals, strict=True))
                 ]
                 drawn.append(_joined(parts, -1))
@@ -188,9 +191,15 @@ class _Subject(NamedTuple):
             )
 
         samples = extended(1)
-        for least, size in rounds:
-            if samples.integral(self.outcome).efficiency < least:
-                samples = extended(size)
+        for size in rounds:
+            found = samples.integral(self.outcome)
+            if not found.efficiency < _EVEN:
+                break
+            if before := weights:
+                log_w = samples.own.log_w.reshape(shape[2], -1)
+                if (weights := before.refitted(log_w, found.ratios.ravel())) is not before:
+                    drawn.clear()
+            samples = extended(size)
         return samples
 
 

@@ -21,7 +21,7 @@ class Noise(NamedTuple):
     across: Array  # (q, ...) normal
     widths: Array  # uniform, to choose the wider proposals
     weights: Array  # (visits, ...) uniform
-    skews: Array  # (outcomes, visits, ...) uniform
+    skews: Array  # (outcomes, visits, ...) normal
 
     @classmethod
     def of(
@@ -53,7 +53,8 @@ class Noise(NamedTuple):
         along = (strata + np.take_along_axis(places, strata, axis=0)) / own
         q, K, V = shape
         across = ndtri(_stratified(shared, (q, common, 1))), rng.standard_normal((q, own, draws))
-        return cls(joined(middles, along), joined(*across), uniform(), uniform(V), uniform(K, V))
+        widths, weights, skews = uniform(), uniform(V), ndtri(uniform(K, V))
+        return cls(joined(middles, along), joined(*across), widths, weights, skews)
 
 
 def _shuffled(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
@@ -71,7 +72,8 @@ class Weights:
     def __init__(self, shapes: Array, means: Array) -> None:
         """Each is a mixture of gamma distributions with its shape and its (visits, any) means."""
         places = ((np.arange(_COMPONENTS) + 0.5) * means.shape[1] / _COMPONENTS).astype(int)
-        centres = np.log(np.sort(means)[:, places]).clip(_EDGES[1], _EDGES[-2])
+        self._shapes, self._means = shapes, np.sort(means)[:, places]
+        centres = np.log(self._means).clip(_EDGES[1], _EDGES[-2])
         x = _MIDDLES - centres[..., None]
         mass = np.exp(shapes[:, None, None] * (x - np.expm1(x))).sum(axis=1) * _WIDTHS + 1e-300
         share = _ANYWHERE / len(shapes)
@@ -79,6 +81,20 @@ class Weights:
         self._below = np.c_[np.zeros(len(mass)), mass.cumsum(axis=1)]
         self._density = mass / _WIDTHS
         self.typical = np.exp(centres.mean(axis=1))[:, None, None]
+
+    def refitted(self, log_w: Array, importance: Array) -> "Weights":
+        """With half of a mixture moved to its (visits, any) weighted sample, if that is far off.
+
+        An outlier may be a small w or a large ξ, and a short chain seldom weighs the two fairly.
+        """
+        shares = importance / importance.sum()
+        is_off = np.abs(log_w @ shares - log_w.mean(axis=1)) > 0.3 * log_w.std(axis=1)
+        # A handful of useful proposals cannot teach many visits anything.
+        if not (is_off.any() and 3 * len(log_w) * (shares @ shares) < 1):
+            return self
+        chosen = shares[:-1].cumsum().searchsorted((np.arange(_COMPONENTS) + 0.5) / _COMPONENTS)
+        moved = np.where(is_off[:, None], np.exp(log_w[:, chosen]), self._means)
+        return Weights(self._shapes, np.c_[self._means, moved])
 
     def at(self, uniforms: Array) -> tuple[Array, Array]:
         """log w, and the log of its density over all the visits."""

@@ -66,6 +66,7 @@ class Sample(NamedTuple):
     """Each part has the axes (proposals, draws)."""
 
     u: Array  # with q in front
+    log_w: Array  # with the visits in front, if they have weights
     log_weights: Array  # for all but a binary event
     log_odds: Array  # of that event; NaN where a term is undefined
 
@@ -81,7 +82,7 @@ def learn_weights(lanes: Lanes, known: Known, i: int, rng: np.random.Generator) 
         given = visits.given(w)
         z = rng.standard_normal(given.quadratic.r.shape)
         u = Normal(lanes.prior.plus(given.quadratic)).at(z)
-        squares = visits.log_likelihood(given, u, 1 - rng.random(visits.residuals.shape))[1]
+        squares = visits.log_likelihood(given, u, rng.normal(size=visits.residuals.shape))[1]
         means.append(np.nan_to_num(2 * shapes / (visits.nu + squares / w), nan=1).clip(1e-28))
         w = (means[-1] / shapes * rng.standard_gamma(shapes)).clip(1e-30)
         before, level = level, np.log(means[-1]).mean(axis=(1, 2))
@@ -96,7 +97,7 @@ class Proposal:
     def __init__(
         self, lanes: Lanes, known: Known, i: int, weights: Weights | None, start: Array
     ) -> None:
-        self._lanes, self._tiles, self._i, self._weights = lanes, known.tiles, i, weights
+        self._lanes, self._tiles, self._i = lanes, known.tiles, i
         self._visits, self._base = lanes.visits(known, i), lanes.prior
         self._event = known.event and chances.one_subject(known.event, i)
         self._typical = np.ones((1, 1, 1)) if weights is None else weights.typical
@@ -115,13 +116,14 @@ class Proposal:
         if known.has_outcome:
             self._shift = self._pull_of_outcome()
 
-    def draw(self, noise: Noise) -> Sample:
+    def draw(self, noise: Noise, weights: Weights | None) -> Sample:
         visits, normal, log_weights = self._visits, self._normal, -self._lanes.log_scale
-        if visits and self._weights:
-            log_w, log_density = self._weights.at(noise.weights)
-            given = visits.given(w := np.exp(log_w))
+        log_w = noise.weights[:0]
+        if visits and weights:
+            log_w, log_density = weights.at(noise.weights)
+            given = visits.given(np.exp(log_w))
             normal = Normal(self._base.plus(given.quadratic))
-            log_weights = log_weights + visits.log_of_weights(log_w, w) - log_density
+            log_weights = log_weights + visits.log_of_weights(log_w) - log_density
         elif visits:
             given = visits.given(self._typical)
 
@@ -135,7 +137,7 @@ class Proposal:
             b = self._lanes.effects(u)
             log_weights += self._lanes.run(Batch.log_likelihoods, self._tiles, self._i, b).T
         log_odds = self._log_odds(u) if self._event else np.zeros_like(log_weights)
-        return Sample(u, np.where(np.isfinite(log_weights), log_weights, -np.inf), log_odds)
+        return Sample(u, log_w, np.where(np.isfinite(log_weights), log_weights, -np.inf), log_odds)
 
     def _spread(self, noise: Noise, direction: Array) -> tuple[Array, Array]:
         """z, and its log density without 2π. Along the direction it is stratified."""

@@ -9,14 +9,17 @@ This is NumPy, so that no number of visits needs a program of its own. Arrays ha
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
+import jax
 import numpy as np
-from scipy.special import erfcx, gammaln, ndtr, ndtri
+from scipy.special import erfcx
 
 from pyjm.inference.normals import Normal, Quadratic
 from pyjm.model.linear import Array
 from pyjm.model.markers import Measurements
+from pyjm.model.sites import log_weight_density
 from pyjm.model.tiles import Parameters
 from pyjm.model.visit_errors import ErrorLaw, ErrorsInput, Visit, observed_precision
 
@@ -64,6 +67,12 @@ class ErrorDraws:
         self.betas, self.errors = theta.betas, theta.errors
         self._known: dict[tuple[int, bytes], tuple[Array, Array]] = {}
 
+    @cached_property
+    def at_unit_weight(self) -> Array:
+        """The log density of log w at 0."""
+        with jax.enable_x64(True):
+            return np.asarray(jax.jit(log_weight_density)(self.errors.nu, 0.0))
+
     def precision(self, level: int, is_observed: Array) -> tuple[Array, Array]:
         key = level, is_observed.tobytes()
         if key not in self._known:
@@ -76,7 +85,7 @@ class Given(NamedTuple):
     """The visits given their weights."""
 
     visit: Visit
-    rows: list[Array]  # see Visit.as_normal
+    rows: Array  # see Visit.as_normal
     precision: Array  # of the errors, with ξ taken to be normal
     quadratic: Quadratic
 
@@ -86,7 +95,7 @@ class OwnVisits:
 
     def __init__(self, table: VisitTable, i: int, draws: ErrorDraws, basis: Array) -> None:
         own, errors = slice(*table.starts[i : i + 2]), draws.errors
-        self.skew, self.nu = table.law.skew, errors.nu
+        self.skew, self.nu, self._draws = table.law.skew, errors.nu, draws
         self.Z = table.Z[:, own] @ basis
         self.counts = table.is_observed[:, own].sum(axis=0)[:, None, None]
         means = [X[own] @ draws.betas[k].T for X, k in zip(table.X, table.outcomes, strict=True)]
@@ -96,7 +105,7 @@ class OwnVisits:
         precisions, constants = zip(*(draws.precision(*pair) for pair in pairs), strict=True)
         self._precision, self._constant = np.stack(precisions, axis=2)[..., None, :], sum(constants)
         self._products = np.einsum("kvi,lvj->ijklv", self.Z, self.Z).reshape(len(basis) ** 2, -1)
-        if self.skew:
+        if self.skew and errors.thetas is not None:
             self._theta = np.ascontiguousarray(errors.thetas.T)[:, None, None]
             # The normal distributions that stand in for the ξ
             self._mean = np.full(self.residuals.shape, self.skew.mean)
@@ -104,7 +113,7 @@ class OwnVisits:
 
     def given(self, w: Array) -> Given:
         """For (visits, proposals, draws) weights."""
-        visit, residuals, rows = Visit(self._precision * w, None), self.residuals, []
+        visit, residuals, rows = Visit(self._precision * w, None), self.residuals, None
         precision = visit.precision
         if skew := self.skew:
             visit = visit._replace(theta=self._theta)
@@ -115,31 +124,26 @@ class OwnVisits:
         r = np.tensordot(self.Z, _times(precision, residuals), ([0, 1], [0, 1]))
         return Given(visit, rows, precision, Quadratic(P.reshape(q, q, *lanes), r))
 
-    def log_likelihood(self, given: Given, u: Array, uniforms: Array) -> tuple[Array, Array]:
+    def log_likelihood(self, given: Given, u: Array, z: Array) -> tuple[Array, Array]:
         """The log of an unbiased estimate of p(y | u, w), less the Σ counts log(w) / 2 in it.
 
-        Also each visit's squares, w ε' S⁻¹ ε.
+        The ξ are drawn from standard normal z. Also gives each visit's squares, w ε' S⁻¹ ε.
         """
-        errors, log_ratio = self._errors(u), 0.0
-        xi = None if self.skew is None else np.empty_like(errors)
+        errors, xi, log_ratio = self._errors(u), None, 0.0
         if skew := self.skew:
-            # Each ξ in turn, given the earlier ones and with the later ones standing in.
-            left = errors - self._theta * (self._mean - skew.mean)
-            for k, (row, theta) in enumerate(zip(given.rows, self._theta, strict=True)):
-                precision = theta**2 * row[k]
-                linear = theta * _dot(row, left) + precision * self._mean[k] - skew.rate
-                xi[k], log_density = _positive(linear, precision + skew.precision, uniforms[k])
-                log_ratio -= (skew.rate + skew.precision / 2 * xi[k]) * xi[k] + log_density
-                left[k] -= theta * (xi[k] - self._mean[k])
-            log_ratio = (log_ratio + len(xi) * self._log_density_at_zero()).sum(axis=0)
+            xi, log_slopes = given.visit.skews_from_normal(skew, given.rows, errors, z, self._mean)
+            at_zero = np.log((skew.rate + skew.precision * skew.mean) * np.sqrt(2 * np.pi))
+            of_xi = at_zero - (skew.rate + skew.precision / 2 * xi) * xi + z * z / 2
+            log_ratio = (of_xi.sum(axis=0) + log_slopes).sum(axis=0)
         squares = given.visit.squares(self.skew, errors, xi)
         return self._constant + log_ratio - squares.sum(axis=0) / 2, squares
 
-    def log_of_weights(self, log_w: Array, w: Array) -> Array:
+    def log_of_weights(self, log_w: Array) -> Array:
         """The log density of log w, with the part of the likelihood that was left out for it."""
-        half = self.nu / 2
-        constant = len(w) * (half * np.log(half) - gammaln(half))
-        return constant + ((half + self.counts / 2) * log_w - half * w).sum(axis=0)
+        assert self.nu is not None
+        # JAX gives only the value at w = 1, as it would compile again for each number of visits.
+        change = self.nu * (log_w - np.expm1(log_w)) + self.counts * log_w
+        return len(log_w) * self._draws.at_unit_weight + change.sum(axis=0) / 2
 
     def tune(self, prior: Quadratic, w: Array) -> Quadratic:
         """Fit the stand-ins to these data by expectation propagation, and give the likelihood.
@@ -175,10 +179,6 @@ class OwnVisits:
     def _errors(self, u: Array) -> Array:
         return self.residuals - np.tensordot(self.Z, u, 1)
 
-    def _log_density_at_zero(self) -> float:
-        assert self.skew is not None
-        return float(np.log(self.skew.rate + self.skew.precision * self.skew.mean))
-
 
 def _dot(x: Array, y: Array) -> Array:
     return np.einsum("k...,k...->...", x, y)
@@ -188,17 +188,9 @@ def _times(A: Array, x: Array) -> Array:
     return np.einsum("kl...,l...->k...", A, x)
 
 
-def _positive(linear: Array, precision: Array, uniform: Array) -> tuple[Array, Array]:
-    """A draw from about exp(linear x - precision x²/2) on x > 0, and its exact log density."""
-    # With its mode 30 SDs below zero a truncated normal is as good as exponential.
-    root = np.sqrt(np.maximum(precision, np.minimum(linear, 0) ** 2 / 900 + 1e-12))
-    mode = linear / root
-    mass = ndtr(mode)
-    z = ndtri(mass * uniform)
-    return (mode - z) / root, np.log(root / mass) - z * z / 2 - np.log(2 * np.pi) / 2
-
-
 def _positive_moments(linear: Array, precision: Array) -> tuple[Array, Array]:
+    """The mean and variance of exp(linear x - precision x²/2) on x > 0."""
+    # With its mode 30 SDs below zero a truncated normal is as good as exponential.
     root = np.sqrt(np.maximum(precision, np.minimum(linear, 0) ** 2 / 900 + 1e-12))
     mode = linear / root
     hazard = np.sqrt(2 / np.pi) / erfcx(-mode / np.sqrt(2))
