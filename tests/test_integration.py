@@ -28,6 +28,7 @@ import pyjm
 from pyjm.analysis.parameters import centre
 from pyjm.fits.comparison import log_likelihoods
 from pyjm.inference.chances import LinkTable
+from pyjm.inference.integration import Integrator
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*Pareto k:pyjm.DataWarning")
 
@@ -268,6 +269,21 @@ def test_a_prediction_depends_on_the_subjects_own_markers_alone():
     found = fit.predict_event(visits.drop(columns="x"), event_data=flipped)
     pd.testing.assert_frame_equal(found, expected)
     np.testing.assert_allclose(fit.predict_event(visits_of(3)).iloc[0], expected.iloc[3], rtol=1e-9)
+
+
+def test_scores_reuse_a_prediction_only_for_the_same_question(monkeypatch):
+    fit, (visits, subjects), calls = binary.__wrapped__(SGTN, SGTN, 3, True), tables(), []
+    visits, subjects, integrate = visits[visits.id < 2], subjects[:2], Integrator._chances
+    monkeypatch.setattr(Integrator, "_chances", lambda *a: calls.append(a) or integrate(*a))
+    risk = fit.predict_event(visits)["mean"]
+    error = pyjm.prederr_jm(fit, visits, event_data=subjects).estimate
+    assert (len(calls), error) == (1, pytest.approx(((subjects.s - risk) ** 2).mean()))
+    for column in ("a", "c", "x", "t"):
+        assert fit.predict_event(visits)["mean"].equals(risk)
+        changed = fit.predict_event(visits.assign(**{column: visits[column] + 1}))
+        assert (changed["mean"] != risk).all()
+    assert fit.predict_event(visits)["mean"].equals(risk)
+    assert (fit.predict_event(visits, seed=2)["mean"] != risk).all()
 
 
 def test_with_no_visit_the_prediction_is_the_populations():

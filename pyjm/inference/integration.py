@@ -5,11 +5,14 @@ how an integral changes with θ, and their noise does not pass for posterior var
 has some of its own. Those are unbiased and, over all the draws, many, so they set the level.
 """
 
+import hashlib
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import count, islice
 from typing import NamedTuple, TypeVar
 
+import jax
 import numpy as np
 from scipy.optimize import brentq
 
@@ -88,6 +91,7 @@ class Integrator(Conditioner):
         self._lanes = [lanes(self.batches[start : start + _AT_ONCE]) for start in starts]
         self._centre = lanes([self._at_centre])
         self._spread = lanes([Batch(self.theta.take(evenly(self.theta, 1)), sizes)])
+        self._last: tuple[tuple[int, bytes], Chances] | None = None
 
     def each(
         self, known: Known, seed: int, use: Callable[[int, Effects], T], is_shared: bool = True
@@ -118,6 +122,13 @@ class Integrator(Conditioner):
         return [Marginal.of_all(own) for own in zip(*found, strict=True)]
 
     def chances(self, known: Known, seed: int) -> Chances:
+        """The last result is kept, as several scores are usually asked of the same subjects."""
+        key, last = (seed, _digest(known)), self._last
+        if last is None or last[0] != key:
+            last = self._last = key, self._chances(known, seed)
+        return last[1]
+
+    def _chances(self, known: Known, seed: int) -> Chances:
         def of_subject(i: int, subject: "_Subject") -> tuple[Array, float, float]:
             samples = subject.samples(self._lanes, _FOR_CHANCES, 2 * _OWN)
             whole, no, yes = map(samples.integral, (None, 0, 1))
@@ -201,6 +212,17 @@ class _Subject(NamedTuple):
                     drawn.clear()
             samples = extended(size)
         return samples
+
+
+def _digest(known: Known) -> bytes:
+    """Of all that a prediction reads, which leaves out the outcome."""
+    tables = [vars(table) for table in (known.tiles, known.visits) if table]
+    event = replace(known.event, event=None) if known.event else None
+    digest = hashlib.blake2b()
+    for values in jax.tree.leaves([tables, event]):
+        if isinstance(values, np.ndarray | jax.Array):
+            digest.update(f"{values.shape} {values.dtype}".encode() + values.tobytes())
+    return digest.digest()
 
 
 def _joined(samples: Sequence[Sequence[Array]], axis: int) -> Sample:
