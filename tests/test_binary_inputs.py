@@ -371,9 +371,28 @@ def test_faults_in_new_subjects_are_named(scans, births):
         new_subjects(fit, scans, changed(births, [3], BMI=np.nan))
     with refused(r"event_data has no row for 1 subject \(id 3\)"):
         new_subjects(fit, scans, births[births.id != 3])
+    with pytest.warns(DataWarning, match=r"far outside that for 1 subject \(id 3\). Check the"):
+        new_subjects(fit, changed(scans, [3], ga=7 * scans.ga))
     with pytest.warns(DataWarning, match="BMI changes between visits"):
         new = new_subjects(fit, scans.assign(BMI=scans.visit))
     assert_array_equal(new.data.W[1], scans.groupby("id").visit.min())
+
+
+def test_nobody_need_have_been_seen_yet(scans, births):
+    scans, births = (
+        table.assign(site=np.where(table.id % 2, "a", "b")) for table in (scans, births)
+    )
+    marker, births = "log(BPD) ~ ga + site + (ga | id)", births.rename(columns={"id": "mother"})
+    fit = joint(scans, births, marker, f"{EVENT} + cluster(mother)", formulas={"log(BPD)": "value"})
+    for empty in (scans[:0], pd.DataFrame(), pl.from_pandas(scans)[:0]):
+        with pytest.warns(DataWarning, match="no row for 120 subjects.*covariates alone"):
+            new = new_subjects(fit, empty, births)
+        assert not new.visits[0].outcome.is_used.any()
+        assert_array_equal(np.hstack(columns(new.data)), np.hstack(columns(fit._data.binary)))
+    with refused("site"), pytest.warns(DataWarning, match="covariates alone"):
+        new_subjects(fit, scans[:0], births.drop(columns="site"))
+    with refused("no rows in newdata"):
+        new_subjects(fit, scans[:0])
 
 
 def test_a_covariate_may_have_the_name_of_the_visit_time(scans, births):

@@ -295,6 +295,21 @@ def test_with_no_visit_the_prediction_is_the_populations():
         sd = np.sqrt(point["alphas"] @ point["D"] @ point["alphas"])
         expected.append(chance(point, SGTN, predictor(point, 1, np.zeros(2)) + sd * z).mean())
     assert found["mean"] == pytest.approx(np.mean(expected), abs=1e-3)
+    with pytest.warns(pyjm.DataWarning, match="covariates alone"):
+        alone = fit.predict_event(visits_of(0)[:0], event_data=subjects[1:2]).iloc[0]
+    np.testing.assert_allclose(alone, found, rtol=1e-9)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("law", [SGTN, None], ids=str)
+def test_another_unit_warns_but_an_outlier_does_not(law):
+    fit = binary(law, SGTN) if law else binary(None, ("probit", None), slopes=True)
+    own = visits_of(OUTLIER)
+    assert len(fit.predict_event(own)) == 1
+    with pytest.warns(pyjm.DataWarning, match=r"\(id 2\), every measurement of b is over 8 SDs"):
+        fit.predict_event(own.assign(b=own.b + 50))
+    with pytest.warns(pyjm.DataWarning, match="units that were fitted"):
+        fit.predict(own.assign(b=own.b + 50), 3)
 
 
 def test_many_visits_with_outliers_stay_precise():

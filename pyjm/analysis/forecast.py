@@ -12,6 +12,7 @@ from pyjm.analysis.parameters import centre, parameters
 from pyjm.analysis.paths import Path
 from pyjm.analysis.posterior import Posterior, tail_probabilities
 from pyjm.analysis.replicates import joint_errors, levels_at
+from pyjm.analysis.strays import warn_of_strays
 from pyjm.design.binary_newdata import BinarySubjects
 from pyjm.design.cohort import Cohort, Visits
 from pyjm.design.curves import Curve, History, moments
@@ -102,10 +103,15 @@ class Forecaster:
         table = VisitTable.of(self.errors.input(visits), markers, self.sizes, n)
         return known._replace(visits=table)
 
+    def _check(self, new: NewSubjects) -> None:
+        if self.errors or self.link:
+            warn_of_strays(new, self.theta, self.sizes, self.errors)
+
     def chances(self, new: BinarySubjects, options: Options) -> Array:
         """(draws, n) values of P(S = 1 | y, θ)."""
         integrator, parts = self.conditioner(options.draws), []
         assert isinstance(integrator, Integrator)
+        self._check(new)
         batch = np.arange(len(new.ids)) // BATCH
         for some in (new.only(batch == j) for j in np.unique(batch)):
             known = self.known(some.visits, len(some.ids))._replace(event=some.data)
@@ -155,6 +161,7 @@ class Forecaster:
         use: Callable[[Path], T],
     ) -> list[T]:
         """``use`` of each subject's predicted path from ``last`` to the last of ``cuts``."""
+        self._check(new)
         return [
             result
             for batch in _batches(new, last)
@@ -190,6 +197,7 @@ class Forecaster:
         self, new: NewSubjects, last: Array, times: Array, options: Options
     ) -> pd.DataFrame:
         """``trajectories``, given the measurements and the survival up to ``last``."""
+        self._check(new)
         tables = []
         for subjects, landmark in _batches(new, last):
             if self.hazard is None:

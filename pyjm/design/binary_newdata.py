@@ -21,7 +21,8 @@ from pyjm.design.newdata import (
 from pyjm.design.outcomes import MarkerModel
 from pyjm.design.subjects import match_subjects
 from pyjm.design.tables import Table
-from pyjm.errors import InputError, listing
+from pyjm.errors import DataWarning, InputError, listing, warn
+from pyjm.formula import columns_in
 from pyjm.model.binary import BinaryData
 from pyjm.model.linear import Array
 
@@ -55,6 +56,7 @@ def read_binary_subjects(
         new, table, y = _with_markers(markers, model, newdata, event_data, also, with_outcome)
     else:
         new, table, y = _without_markers(model, newdata, event_data, with_outcome)
+    _check_visit_times(model, new)
     gaps = table.gaps(model.event.formula.fixed, *(m.design.terms for m in model.modifiers))
     if (is_missing := gaps.any(axis=1).to_numpy()).any():
         raise InputError(
@@ -87,18 +89,45 @@ def _with_markers(
     needed = [*also, *(name for term in model.terms for name in term.columns)]
     if event_data is None:
         needed += [*model.covariates, *of_outcome * with_outcome]
-    tables = read_tables(markers, time_var, newdata, needed)
-    if event_data is None:
+        tables = read_tables(markers, time_var, newdata, needed)
         ids, subjects = match_subjects(tables)
         new = NewSubjects(ids, time_var, read_visits(markers, time_var, tables, subjects))
         return new, _covariates_in_visits(model, new), _outcomes_in_visits(model, new, with_outcome)
 
     table = Table.of(event_data, "event_data")
     table = keyed_by(table, model.event.formula.cluster or markers[0].group)
+    if is_empty := getattr(newdata, "shape", ())[:1] == (0,):
+        newdata = _blank_visits(markers, model, table, needed)
+    tables = read_tables(markers, time_var, newdata, needed)
     ids, (*subjects, subject) = match_subjects([*tables, table])
     new = NewSubjects(ids, time_var, read_visits(markers, time_var, tables, subjects))
-    check_same_subjects(new, subject)
+    check_same_subjects(replace(new, visits=()) if is_empty else new, subject)
     return new, *_one_row_each(model, ids, table, subject, with_outcome)
+
+
+def _check_visit_times(model: BinaryModel, new: NewSubjects) -> None:
+    first, last = model.visit_range
+    middle, reach = (first + last) / 2, 1.5 * (last - first)
+    far = [v.subject[v.outcome.is_used & (np.abs(v.time - middle) > reach)] for v in new.visits]
+    if any(map(len, far)):
+        warn(
+            f"The fitted visits run from {model.time_var} = {first:.4g} to {last:.4g}, but there "
+            f"are measurements far outside that for {new.name(np.concatenate(far))}. Check the "
+            "unit, or leave those rows out: the curves are not known there.",
+            DataWarning,
+        )
+
+
+def _blank_visits(
+    markers: Sequence[MarkerModel], model: BinaryModel, events: Table, also: Sequence[str]
+) -> pd.DataFrame:
+    """For subjects who are yet to be seen: a visit each, with their covariates and no value."""
+    covariates = dict.fromkeys([*also, *(name for marker in markers for name in marker.covariates)])
+    blanks = {name: np.nan for marker in markers for name in columns_in(marker.response)}
+    keys = {markers[0].group: events.column(str(events.id_column)), str(model.time_var): model.at}
+    return pd.DataFrame(
+        {n: events.column(n) if n in events.frame else np.nan for n in covariates} | blanks | keys
+    )
 
 
 def _without_markers(

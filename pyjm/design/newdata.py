@@ -154,7 +154,7 @@ def read_visits(
 
 
 def check_same_subjects(new: NewSubjects, event_subject: Array) -> None:
-    visited = np.concatenate([visits.subject for visits in new.visits])
+    visited = np.concatenate([event_subject[:0], *(visits.subject for visits in new.visits)])
     if len(absent := np.setdiff1d(visited, event_subject)):
         raise InputError(f"event_data has no row for {new.name(absent)}.")
     if len(unseen := np.setdiff1d(event_subject, visited)):

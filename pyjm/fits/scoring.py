@@ -219,7 +219,8 @@ def _prepare_binary(
     if idle := [name for name in of_times if given.get(name) is not None]:
         raise InputError(
             f"A binary event has no time and one cause, so leave out {' and '.join(idle)}. To "
-            "predict from earlier visits alone, give only those rows as newdata."
+            "predict from earlier visits alone, give only those rows as newdata. A table of "
+            "outcomes is given as event_data=."
         )
     options = _options(keywords)
     event_data, id_var, time_var = map(given.get, ("event_data", "id_var", "time_var"))
