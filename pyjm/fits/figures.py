@@ -11,7 +11,7 @@ import pandas as pd
 from pyjm.analysis import curves
 from pyjm.analysis.posterior import percent
 from pyjm.design.binary_events import BinaryEventModel
-from pyjm.errors import InputError, listing, unknown
+from pyjm.errors import InputError, unknown
 from pyjm.fits import checks, overlays, predictive
 from pyjm.fits.arguments import hazard_of
 from pyjm.formula import Call, deparse
@@ -187,8 +187,6 @@ def _chosen(fit: "BayesianFit", parameters: Parameters) -> pd.DataFrame:
             f"That would be {draws.shape[1]} panels, and a plot has from 1 to {_MAX_PANELS}. "
             "Name blocks or parameters with parameters=."
         )
-    if len(infinite := draws.columns[np.isinf(draws).any()]):
-        raise InputError(f"{listing(infinite)} cannot be plotted: it is infinite where nu ≤ 2.")
     return draws.loc[:, ~draws.columns.duplicated()]
 
 
