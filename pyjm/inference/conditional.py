@@ -5,6 +5,7 @@ called once per subject. Each loop reads a whole matrix but writes one row, and 
 stored: XLA would otherwise repeat a product of matrices inside every sum that uses it.
 """
 
+from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
 
@@ -98,8 +99,15 @@ def _panels(A: Array) -> list[tuple[int, int]]:
     return list(pairwise(q * k // count for k in range(count + 1)))
 
 
+def _by_row(function: Callable[[Array], Array], A: Array) -> Array:
+    """XLA works out a product's operands afresh for each row, unless they come into a loop."""
+    return (
+        jax.vmap(function)(A) if len(A) <= _PANEL or A.shape[-1] == 1 else jax.lax.map(function, A)
+    )
+
+
 def _times(A: Array, x: Array) -> Array:
-    return (A * x).sum(axis=1)
+    return _by_row(lambda row: (row * x).sum(axis=0), A)
 
 
 def _transpose_times(A: Array, x: Array) -> Array:
@@ -107,7 +115,7 @@ def _transpose_times(A: Array, x: Array) -> Array:
 
 
 def _product(A: Array, B: Array) -> Array:
-    return (A[:, :, None] * B).sum(axis=1)
+    return _by_row(partial(_transpose_times, B), A)
 
 
 def _transpose_product(A: Array, B: Array) -> Array:

@@ -86,6 +86,9 @@ class Layout:
         shape = self.shapes[name]
         return shape[0], math.prod(shape[1:])
 
+    def sites(self, values: Array) -> dict[str, Array]:
+        return {name: values[span].reshape(self.shapes[name]) for name, span in self.spans.items()}
+
     def indices(self, names: Iterable[str]) -> Array:
         return np.r_[slice(0, 0), *(self.spans[name] for name in names)]
 

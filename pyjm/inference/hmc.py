@@ -10,12 +10,11 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from pyjm.inference.density import Point
-from pyjm.inference.signs import Flip, try_flips
 from pyjm.inference.target import Target
 from pyjm.model.linear import Array
 
@@ -28,13 +27,16 @@ _MAX_STEPS = 64
 _ROUGH = 6.0
 _REFINEMENTS = (1, 3, 9)
 
+# Another kind of step that keeps the posterior. It gives the new point, and news for the warm-up.
+Move = Callable[[Target, Point, np.random.Generator], tuple[Point, Any]]
+
 
 @dataclass(frozen=True)
 class Tuning:
     step_size: float
     duration: float  # of a trajectory: π/2 is a quarter turn of a standard normal
     scales: Array  # of each coordinate: the square root of a diagonal inverse mass matrix
-    flips: tuple[int, ...] = ()  # the skewnesses whose other sign each iteration tries
+    moves: tuple[Move, ...] = ()  # that follow each trajectory
 
     @property
     def steps(self) -> int:
@@ -54,7 +56,7 @@ class Transition:
     diverged: bool  # even at the finest
     energy: float
     steps: int
-    flips: Sequence[Flip] = ()
+    moves: Sequence[Any] = ()  # what each of them told
 
 
 # Sees each transition of one chain, on that chain's thread.
@@ -75,25 +77,38 @@ class _Flight(NamedTuple):
         return size > _ROUGH and not self.end.is_outside_domain
 
 
-def _energy(point: Point, momentum: Array) -> float:
+def energy(point: Point, momentum: Array) -> float:
     return float(np.square(momentum).sum() / 2 - point.log_density)
 
 
+def squeeze(step_size: float) -> float:
+    """Leapfrog steps carry a standard normal round an ellipse. This factor makes it a circle.
+
+    With the momentum multiplied by it at the start and divided at the end, volume and reversibility
+    are kept, and only the posterior's departure from N(0, I) makes the energy err.
+    """
+    return max(1 - step_size**2 / 4, 0.25) ** 0.5
+
+
 @np.errstate(all="ignore")
-def transition(target: Target, tuning: Tuning, chain: Chain, settling: bool) -> Transition:
+def transition(target: Target, tuning: Tuning, chain: Chain, settling: bool = False) -> Transition:
     """One iteration, which takes finer steps through a region too stiff for the tuned ones.
 
     That is reversible, and so exact, if the way back would have needed the same finer steps.
     """
     point, rng = chain.point, chain.rng
     momentum = rng.standard_normal(len(point.position))
-    step = tuning.step_size * rng.uniform(1 - _JITTER, 1 + _JITTER) * tuning.scales
+    step_size = tuning.step_size * rng.uniform(1 - _JITTER, 1 + _JITTER)
     taken = []
 
     def fly(start: Point, push: Array, parts: int) -> _Flight:
         taken.append(tuning.steps * parts)
-        end, last = target.leapfrog((start.position, start.gradient, push, step / parts), taken[-1])
-        error = _energy(end, last) - _energy(start, push)
+        step, factor = step_size / parts * tuning.scales, squeeze(step_size / parts)
+        end, last = target.leapfrog(
+            (start.position, start.gradient, push * factor, step), taken[-1]
+        )
+        last = last / factor
+        error = energy(end, last) - energy(start, push)
         return _Flight(end, last, error if np.isfinite(error) else np.inf)
 
     flights = []
@@ -107,8 +122,11 @@ def transition(target: Target, tuning: Tuning, chain: Chain, settling: bool) -> 
     )
     diverged = flight.error > _DIVERGENT and not flight.end.is_outside_domain
     kept = (flight.end, flight.momentum) if is_accepted else (point, momentum)
-    point, flips = try_flips(target, kept[0], tuning.flips, rng)
-    return Transition(point, flights[0].acceptance, diverged, _energy(*kept), sum(taken), flips)
+    point, told = kept[0], []
+    for move in tuning.moves:
+        point, news = move(target, point, rng)
+        told.append(news)
+    return Transition(point, flights[0].acceptance, diverged, energy(*kept), sum(taken), told)
 
 
 def advance(

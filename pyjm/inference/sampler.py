@@ -115,7 +115,7 @@ def sample(model: Model, settings: Settings, after: int = 0) -> Run:
     with one_blas_thread(), _Progress(settings.progress) as progress:
         target = anchor(model, find_device(settings.device), anchor_rng)
         chains = [start_chain(target, rng, (-1) ** j) for j, rng in enumerate(rngs)]
-        warm = WarmUp(target, first_tuning(target.layout.size), chains, progress.update)
+        warm = WarmUp(model, target, first_tuning(target.layout.size), chains, progress.update)
         discarded = 0
         for acceptance in _ACCEPTANCE:
             progress.stage("Warming up", settings.chains * warmup)

@@ -29,27 +29,20 @@ def signs_at(target: Target, point: Point) -> Array:
 
 
 def flipped(target: Target, point: Point, is_negated: Array) -> Point:
-    layout, position = target.layout, point.position.copy()
-    change, places = np.zeros(layout.theta.stop), layout.skewness[is_negated]
-    change[places] = -2 * point.values[places]
-    position[layout.theta] += np.linalg.solve(target.frame.scale, change)
+    layout, places = target.layout, target.layout.skewness[is_negated]
+    position = target.with_theta(point, places, -point.values[places])
     if "xi" in layout.spans:
         outcomes = layout.shapes["xi"][0]
         position[layout.spans["xi"]].reshape(outcomes, -1)[is_negated[:outcomes]] *= -1
     return target.at(position)
 
 
-def try_flips(
-    target: Target, point: Point, which: Sequence[int], rng: np.random.Generator
-) -> tuple[Point, list[Flip]]:
-    """Metropolis steps on these signs. Each move is its own inverse, and keeps volume."""
-    flips = []
-    for k in which:
-        signs = signs_at(target, point)
-        other = flipped(target, point, np.arange(len(signs)) == k)
-        flips.append(Flip(k, signs[k], float(other.log_density - point.log_density)))
-        point = other if np.log(rng.uniform()) < flips[-1].gain else point
-    return point, flips
+def try_flip(k: int, target: Target, point: Point, rng: np.random.Generator) -> tuple[Point, Flip]:
+    """A Metropolis step on one sign. The move is its own inverse, and keeps volume."""
+    signs = signs_at(target, point)
+    other = flipped(target, point, np.arange(len(signs)) == k)
+    flip = Flip(k, signs[k], float(other.log_density - point.log_density))
+    return other if np.log(rng.uniform()) < flip.gain else point, flip
 
 
 def hopeless_signs(flips: Sequence[Flip], size: int) -> Array:

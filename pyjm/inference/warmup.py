@@ -2,14 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
 
 from pyjm.inference import signs
 from pyjm.inference.hmc import Chain, Transition, Tuning, advance
+from pyjm.inference.link_moves import LinkMove
 from pyjm.inference.reframe import curvature_root, reframed, stretched_root
 from pyjm.inference.target import Target
+from pyjm.model.joint import Model
 from pyjm.model.linear import Array
 
 _OVERDISPERSION = 2.0
@@ -50,7 +54,7 @@ class _Window:
         self.tick, self.theta = tick, target.layout.theta
         self.acceptance: list[float] = []
         self.sums: Array = 0.0
-        self.flips: list[signs.Flip] = []
+        self.moves: list[Any] = []
         # θ and its gradient, which mean the same in any frame.
         self.draws: list[tuple[Array, Array]] = []
         self.inverse_scale = np.linalg.inv(target.frame.scale)
@@ -59,7 +63,7 @@ class _Window:
         position, gradient = result.point.position, result.point.gradient
         self.acceptance.append(result.acceptance)
         self.sums += np.stack([position, position**2, gradient**2])
-        self.flips += result.flips
+        self.moves += result.moves
         values = result.point.values[self.theta].copy()
         self.draws.append((values, gradient[self.theta] @ self.inverse_scale))
         self.tick()
@@ -69,10 +73,16 @@ class _Window:
 class WarmUp:
     """Runs the chains in windows, and after each steers towards the wanted acceptance rate."""
 
+    model: Model
     target: Target
     tuning: Tuning
     chains: list[Chain]
     tick: Callable[[], object]
+
+    def __post_init__(self) -> None:
+        self.link: LinkMove | None = None
+        self.flips: Sequence[int] = ()
+        self.hopeless = np.zeros(len(self.target.layout.skewness))
 
     def run(self, iterations: int, acceptance: float, is_restart: bool = False) -> None:
         self.iterations, self.acceptance, self.share = iterations, acceptance, 0.0
@@ -101,6 +111,8 @@ class WarmUp:
             self._window(share, settling=True)
             self._reframe(curvature_root(self.target, self.chains))
         root, measured = self.target.frame.scale, []
+        if self.model.has_shaped_link:
+            self.link = LinkMove.of(self.model, self.target, self.tuning.step_size)
         self.tuning = replace(self.tuning, duration=_WITH_LATENTS)
         for share in (0.04, 0.28, 0.28):
             windows = self._window(share)
@@ -121,14 +133,13 @@ class WarmUp:
         self._reframe(curvature_root(self.target, self.chains))
         if not (size := len(self.target.layout.skewness)):
             return
-        self.tuning = replace(self.tuning, flips=tuple(range(size)))
+        self.flips = range(size)
         windows = self._window(0.05, settling=True)
         self._flip(lambda signs_: signs_ != 0)
         windows += self._window(0.05, settling=True)
-        flips = [flip for window in windows for flip in window.flips]
-        hopeless = signs.hopeless_signs(flips, size)
-        self._flip(lambda signs_: signs_ == hopeless)
-        self.tuning = replace(self.tuning, flips=tuple(np.flatnonzero(hopeless == 0).tolist()))
+        self.hopeless = signs.hopeless_signs([f for own in windows for f in own.moves], size)
+        of_errors = np.arange(size) < self.target.layout.shapes.get("theta", (0,))[0]
+        self.flips = np.flatnonzero((self.hopeless == 0) & of_errors).tolist()
 
     def _flip(self, choose: Callable[[Array], Array]) -> None:
         def flipped(chain: Chain) -> Chain:
@@ -145,12 +156,24 @@ class WarmUp:
         done, self.share = round(self.share * self.iterations), min(self.share + share, 1)
         if (length := round(self.share * self.iterations) - done) == 0:
             return []
+        if self.hopeless.any():
+            self._flip(lambda signs_: signs_ == self.hopeless)
+        self._set_moves()
         windows = [_Window(self.target, self.tick) for _ in self.chains]
         self.chains = advance(self.target, self.tuning, self.chains, length, windows, settling)
         rate = float(np.mean([window.acceptance for window in windows]))
         step_size = self.tuning.step_size * _step_ratio(rate, self.acceptance)
         self.tuning = replace(self.tuning, step_size=step_size)
+        if self.link:
+            moves = [m for window in windows for m in window.moves if isinstance(m, Transition)]
+            ratio = _step_ratio(np.mean([move.acceptance for move in moves]), self.acceptance)
+            self.link = self.link.with_step_size(self.link.tuning.step_size * ratio)
+        self._set_moves()
         return windows
+
+    def _set_moves(self) -> None:
+        flips = [partial(signs.try_flip, k) for k in self.flips]
+        self.tuning = replace(self.tuning, moves=(*flips, *filter(None, [self.link])))
 
 
 def _step_ratio(observed: float, wanted: float) -> float:

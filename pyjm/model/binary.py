@@ -101,4 +101,5 @@ class Binary(Shrinkable):
 
     @property
     def sites_for_effects(self) -> tuple[str, ...]:
-        return ("link", "beta") if self.uses_betas else ("link",)
+        """A link with a shape is also moved on its own, and b must then stay where it is."""
+        return (*["link"] * (not self.data.link.has_shape), *["beta"] * self.uses_betas)

@@ -29,6 +29,10 @@ class BinaryLink:
     skew: Skew | None = None
     has_tails: bool = False
 
+    @property
+    def has_shape(self) -> bool:
+        return self.has_tails or self.skew is not None
+
     def scale(self, delta: Array, nu: Array) -> Array:
         """The typical spread of the latent error."""
         variance = 1 / nu if self.has_tails else 1.0

@@ -33,6 +33,8 @@ _LATENT = ("nu_weights", "xi", "nu_link_weights")
 # Sites that shape those. The posterior can have a mode at each sign of a skewness.
 SKEWNESS, _DEGREES = ("theta", "skewness"), ("nu_excess", "nu_link_excess")
 
+_OF_LINK = ("link", "precisions", "skewness", "nu_link_excess", "nu_link_weights")
+
 
 class _Parameters(NamedTuple):
     betas: list[Array]
@@ -143,12 +145,13 @@ class Model:
     start: dict[str, Array]  # a plausible value of each site, on its unconstrained scale
     # The visits are too few to tell D from the errors' covariances.
     is_weakly_identified: bool = field(default=False, metadata=STATIC)
+    held: tuple[list[Array], list[Array]] | None = None  # each outcome's β and b, if not sampled
 
     def __call__(self) -> None:
         longitudinal, event = self.longitudinal, self.event
         of_markers = longitudinal.sample_parameters() if longitudinal else None
         of_event = event.sample_parameters() if event else None
-        betas, b = [], []
+        betas, b = self.held or ([], [])
         if longitudinal and of_markers:
             betas, b = of_markers.betas, longitudinal.observe(of_markers)
         if event:
@@ -165,6 +168,20 @@ class Model:
     def without_domain(self) -> "Model":
         """The model with a finite density where a term is undefined, for a search to cross."""
         return replace(self, event=self.event and replace(self.event, undefined=0.0))
+
+    @property
+    def has_shaped_link(self) -> bool:
+        return isinstance(self.event, Binary) and self.event.data.link.has_shape
+
+    def link_alone(self, values: dict[str, Array]) -> "Model":
+        """A binary event's model, given these values of the markers' sites."""
+        if self.longitudinal is None:
+            return self
+        p, q = np.cumsum([(marker.p, marker.q) for marker in self.longitudinal.markers], 0)[:-1].T
+        start = {name: value for name, value in self.start.items() if name in _OF_LINK}
+        return Model(
+            None, self.event, start, held=(np.split(values["beta"], p), np.split(values["b"], q))
+        )
 
     @property
     def subjects(self) -> int:
@@ -187,7 +204,7 @@ class Model:
         density depends on the sites listed here.
         """
         of_markers = ("beta", "shape", "error_precision", "sd", "correlation")
-        parents = tuple(name for name in of_markers if name in self.start)
+        parents = of_markers if isinstance(self.event, Survival) else ()
         sites = dict.fromkeys(self.event.nearly_normal if self.event else (), parents)
         if self.longitudinal is None:
             return sites

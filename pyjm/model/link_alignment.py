@@ -19,7 +19,7 @@ _SAMPLE = 20_000
 
 def learn_alignment(link: BinaryLink, event_rate: float) -> Array | None:
     """Polynomials for the shift and the log of the stretch, both in units of the link's scale."""
-    if not (link.skew or link.has_tails):
+    if not link.has_shape:
         return None
     # The subjects who say most about the coefficients have about these values of x.
     x = 0.8 * ndtri(np.clip(event_rate, 0.01, 0.99)) + np.linspace(-1, 1, 5)
