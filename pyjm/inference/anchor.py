@@ -9,6 +9,7 @@ import numpy as np
 
 from pyjm.errors import InputError
 from pyjm.inference.density import Expansion, Frame, Layout, Point
+from pyjm.inference.hmc import in_chain_threads
 from pyjm.inference.target import Target
 from pyjm.model.joint import Model
 from pyjm.model.linear import Array
@@ -78,7 +79,7 @@ def _expand_random_effects(target: Target) -> Target:
     nudges[:, span] = np.eye(q).repeat(n, axis=1) * NUDGE
     point = target.at(np.zeros(layout.size))
     for steps_left in reversed(range(10)):
-        own = _slopes(point, [target.at(point.position + nudge) for nudge in nudges])
+        own = _slopes(point, in_chain_threads(target.at, point.position + nudges))
         curvature = positive_definite(-own.gradient[:, span].reshape(q, q, n).T, floor=1e-3)
         gradient = point.gradient[span].reshape(q, n)
         step = np.linalg.solve(curvature, gradient.T[..., None])[..., 0].T
@@ -86,7 +87,7 @@ def _expand_random_effects(target: Target) -> Target:
             break
         point = _damped_step(target, point, step)
     parents = layout.indices(layout.parents["b"])
-    others = [target.at(nudged(point.position, j)) for j in parents]
+    others = in_chain_threads(lambda j: target.at(nudged(point.position, j)), parents)
     expansion = _expansion(layout, "b", point, own, _slopes(point, others))
     return target.in_frame(
         target.frame._replace(expansions=target.frame.expansions | {"b": expansion})
@@ -157,7 +158,8 @@ def _shared_mode(target: Target, noise: Array) -> tuple[Array, float]:
 def _expand_shared(target: Target, mode: Array, noise: Array) -> Target:
     layout, frame = target.layout, target.frame
     point = _averaged(target, mode, noise)
-    slopes = _slopes(point, [_averaged(target, nudged(mode, j), noise) for j in range(len(mode))])
+    others = in_chain_threads(lambda j: _averaged(target, nudged(mode, j), noise), range(len(mode)))
+    slopes = _slopes(point, others)
 
     expansions = dict(frame.expansions)
     for name in layout.parents.keys() - {"b"}:

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -27,8 +27,8 @@ _MAX_STEPS = 64
 _ROUGH = 6.0
 _REFINEMENTS = (1, 3, 9)
 
-# Another kind of step that keeps the posterior. It gives the new point, and news for the warm-up.
-Move = Callable[[Target, Point, np.random.Generator], tuple[Point, Any]]
+# Another kind of step that keeps the posterior.
+Move = Callable[[Target, Point, np.random.Generator], Point]
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,6 @@ class Transition:
     diverged: bool  # even at the finest
     energy: float
     steps: int
-    moves: Sequence[Any] = ()  # what each of them told
 
 
 # Sees each transition of one chain, on that chain's thread.
@@ -122,11 +121,10 @@ def transition(target: Target, tuning: Tuning, chain: Chain, settling: bool = Fa
     )
     diverged = flight.error > _DIVERGENT and not flight.end.is_outside_domain
     kept = (flight.end, flight.momentum) if is_accepted else (point, momentum)
-    point, told = kept[0], []
+    point = kept[0]
     for move in tuning.moves:
-        point, news = move(target, point, rng)
-        told.append(news)
-    return Transition(point, flights[0].acceptance, diverged, energy(*kept), sum(taken), told)
+        point = move(target, point, rng)
+    return Transition(point, flights[0].acceptance, diverged, energy(*kept), sum(taken))
 
 
 def advance(

@@ -59,10 +59,4 @@ def reframed(target: Target, chains: Sequence[Chain], root: Array) -> tuple[Targ
     theta = target.layout.theta
     centre = np.mean([chain.point.values[theta] for chain in chains], axis=0)
     target = target.in_frame(target.frame._replace(centre=centre, scale=root))
-
-    def moved(chain: Chain) -> Chain:
-        position = chain.point.position.copy()
-        position[theta] = np.linalg.solve(root, chain.point.values[theta] - centre)
-        return replace(chain, point=target.at(position))
-
-    return target, [moved(chain) for chain in chains]
+    return target, [replace(chain, point=target.same_as(chain.point)) for chain in chains]

@@ -1,64 +1,64 @@
-"""Moves between the two signs of a skewness: an outcome's θ, or the link's δ.
+"""Metropolis moves between the two signs of a skewness: an outcome's θ, or the link's δ.
 
-The data can fix its size better than its sign, and then leave a valley between two modes that no
-trajectory crosses. Negating θ together with the noise of its ξ leaves the errors much as they were.
+The data can fix its size better than its sign, and then leave a valley between two modes that
+trajectories seldom cross. Each move is its own inverse, and keeps volume.
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
 
+from pyjm.inference import hmc
 from pyjm.inference.density import Point
 from pyjm.inference.target import Target
 from pyjm.model.linear import Array
 
-_NEGLIGIBLE = 6.0  # log odds against a sign
+_UNSTOPPABLE = 1e20  # a momentum that no force changes
+_STEPS, _CHANCE = 200, 0.15  # of a crossing in the whole model
 
 
-class Flip(NamedTuple):
-    """A proposal to negate one skewness."""
-
-    which: int
-    sign: float  # before it
-    gain: float  # in the log density
-
-
-def signs_at(target: Target, point: Point) -> Array:
-    return np.sign(point.values[target.layout.skewness])
-
-
-def flipped(target: Target, point: Point, is_negated: Array) -> Point:
-    layout, places = target.layout, target.layout.skewness[is_negated]
-    position = target.with_theta(point, places, -point.values[places])
-    if "xi" in layout.spans:
-        outcomes = layout.shapes["xi"][0]
-        position[layout.spans["xi"]].reshape(outcomes, -1)[is_negated[:outcomes]] *= -1
-    return target.at(position)
+def moves_for(target: Target, step_size: float, draws: Array, settling: bool) -> list[hmc.Move]:
+    """What suits the outcomes' skewnesses, given some (chains, draws, θ) values."""
+    moves: list[hmc.Move] = []
+    for k, j in enumerate(target.layout.indices({"theta"} & target.layout.spans.keys())):
+        signs = np.sign(draws[..., j])
+        if np.ptp(signs):
+            moves.append(partial(_flip, k))
+            if not (settling or np.ptp(signs, axis=1).any()):
+                moves.append(partial(_now_and_then, j, step_size))
+    return moves
 
 
-def try_flip(k: int, target: Target, point: Point, rng: np.random.Generator) -> tuple[Point, Flip]:
-    """A Metropolis step on one sign. The move is its own inverse, and keeps volume."""
-    signs = signs_at(target, point)
-    other = flipped(target, point, np.arange(len(signs)) == k)
-    flip = Flip(k, signs[k], float(other.log_density - point.log_density))
-    return other if np.log(rng.uniform()) < flip.gain else point, flip
+def _flip(k: int, target: Target, point: Point, rng: np.random.Generator) -> Point:
+    """Negating θ_k together with the noise of its ξ leaves the errors much as they were."""
+    place = target.layout.indices(["theta"])[[k]]
+    position = target.with_theta(point, place, -point.values[place])
+    target.layout.sites(position)["xi"][k] *= -1
+    other = target.at(position)
+    return other if np.log(rng.uniform()) < other.log_density - point.log_density else point
 
 
-def hopeless_signs(flips: Sequence[Flip], size: int) -> Array:
-    """For each skewness, the sign that has next to no probability; or 0.
+def _now_and_then(
+    j: int, step_size: float, target: Target, point: Point, rng: np.random.Generator
+) -> Point:
+    return carry(j, step_size, _STEPS, target, point, rng) if rng.uniform() < _CHANCE else point
 
-    Both ways, a flip loses the same through upsetting the latent variables. So half the difference
-    of the mean gains is the log odds between the signs.
+
+def carry(
+    j: int, step_size: float, steps: int, target: Target, point: Point, rng: np.random.Generator
+) -> Point:
+    """Take entry j of θ to its negative at a steady pace, while the rest follows its dynamics.
+
+    Done slowly, that gives back the energy that the valley took (Nilmeier et al. 2011).
     """
-    hopeless = np.zeros(size)
-    for k in range(size):
-        up, down = (
-            np.array([f.gain for f in flips if f[:2] == (k, sign) and np.isfinite(f.gain)])
-            for sign in (-1, 1)
-        )
-        if min(len(up), len(down)) > 1:
-            log_odds = (up.mean() - down.mean()) / 2
-            error = np.sqrt(up.var(ddof=1) / len(up) + down.var(ddof=1) / len(down)) / 2
-            hopeless[k] = -np.sign(log_odds) * (abs(log_odds) > _NEGLIGIBLE + error)
-    return hopeless
+    is_j = np.arange(target.layout.theta.stop) == j
+    scale = target.frame.scale * (is_j == is_j[:, None])  # so that j has a coordinate to itself
+    apart = target.in_frame(target.frame._replace(scale=scale))
+    start, squeeze = apart.same_as(point), hmc.squeeze(step_size)
+    momentum = rng.standard_normal(len(point.position))
+    push, sizes = momentum * squeeze, np.full_like(momentum, step_size)
+    push[j], sizes[j] = _UNSTOPPABLE, -2 * point.values[j] / scale[j, j] / steps / _UNSTOPPABLE
+    end, last = apart.leapfrog((start.position, start.gradient, push, sizes), steps)
+    before = hmc.energy(start, np.delete(momentum, j))
+    after = hmc.energy(end, np.delete(last, j) / squeeze)
+    return target.same_as(end) if np.log(rng.uniform()) < before - after else point

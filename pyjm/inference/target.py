@@ -127,6 +127,12 @@ class Target:
         other._model = model
         return other
 
+    def same_as(self, point: Point) -> Point:
+        """A point of a frame that differs from this one in θ's centre and scale alone."""
+        theta, position = self.layout.theta, point.position.copy()
+        position[theta] = np.linalg.solve(self.frame.scale, point.values[theta] - self.frame.centre)
+        return self.at(position)
+
     def with_theta(self, point: Point, places: Array, values: Array) -> Array:
         """The point's position, with other values at some places of θ."""
         change, position = np.zeros(self.layout.theta.stop), point.position.copy()

@@ -1,15 +1,14 @@
 """Start the chains, and tune one step size, duration and set of scales for all of them."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
 
 from pyjm.inference import signs
-from pyjm.inference.hmc import Chain, Transition, Tuning, advance
+from pyjm.inference.hmc import Chain, Move, Transition, Tuning, advance
 from pyjm.inference.link_moves import LinkMove
 from pyjm.inference.reframe import curvature_root, reframed, stretched_root
 from pyjm.inference.target import Target
@@ -54,7 +53,6 @@ class _Window:
         self.tick, self.theta = tick, target.layout.theta
         self.acceptance: list[float] = []
         self.sums: Array = 0.0
-        self.moves: list[Any] = []
         # θ and its gradient, which mean the same in any frame.
         self.draws: list[tuple[Array, Array]] = []
         self.inverse_scale = np.linalg.inv(target.frame.scale)
@@ -63,7 +61,6 @@ class _Window:
         position, gradient = result.point.position, result.point.gradient
         self.acceptance.append(result.acceptance)
         self.sums += np.stack([position, position**2, gradient**2])
-        self.moves += result.moves
         values = result.point.values[self.theta].copy()
         self.draws.append((values, gradient[self.theta] @ self.inverse_scale))
         self.tick()
@@ -78,11 +75,8 @@ class WarmUp:
     tuning: Tuning
     chains: list[Chain]
     tick: Callable[[], object]
-
-    def __post_init__(self) -> None:
-        self.link: LinkMove | None = None
-        self.flips: Sequence[int] = ()
-        self.hopeless = np.zeros(len(self.target.layout.skewness))
+    link: LinkMove | None = None
+    of_signs: Sequence[Move] = ()
 
     def run(self, iterations: int, acceptance: float, is_restart: bool = False) -> None:
         self.iterations, self.acceptance, self.share = iterations, acceptance, 0.0
@@ -105,16 +99,14 @@ class WarmUp:
 
     def _with_frames(self, is_restart: bool) -> None:
         """The chains have to find the tails and the skewness, and the frame follows them."""
-        if not is_restart:
-            self._find_signs()
-        for share in (0.05, 0.07):
+        for share in (0.08,) if is_restart else (0.03, 0.07, 0.08):
             self._window(share, settling=True)
             self._reframe(curvature_root(self.target, self.chains))
         root, measured = self.target.frame.scale, []
         if self.model.has_shaped_link:
             self.link = LinkMove.of(self.model, self.target, self.tuning.step_size)
         self.tuning = replace(self.tuning, duration=_WITH_LATENTS)
-        for share in (0.04, 0.28, 0.28):
+        for share in (0.04, 0.08, 0.25, 0.28):
             windows = self._window(share)
             measured += windows * (share > 0.1)
             if sum(len(window.draws) for window in measured) >= 20:
@@ -127,27 +119,6 @@ class WarmUp:
         for share in (0.06, 1.0):
             self._window(share)
 
-    def _find_signs(self) -> None:
-        """Run each chain at both signs of each skewness, and then take it off any that is hopeless."""
-        self._window(0.03, settling=True)
-        self._reframe(curvature_root(self.target, self.chains))
-        if not (size := len(self.target.layout.skewness)):
-            return
-        self.flips = range(size)
-        windows = self._window(0.05, settling=True)
-        self._flip(lambda signs_: signs_ != 0)
-        windows += self._window(0.05, settling=True)
-        self.hopeless = signs.hopeless_signs([f for own in windows for f in own.moves], size)
-        of_errors = np.arange(size) < self.target.layout.shapes.get("theta", (0,))[0]
-        self.flips = np.flatnonzero((self.hopeless == 0) & of_errors).tolist()
-
-    def _flip(self, choose: Callable[[Array], Array]) -> None:
-        def flipped(chain: Chain) -> Chain:
-            is_negated = choose(signs.signs_at(self.target, chain.point))
-            return replace(chain, point=signs.flipped(self.target, chain.point, is_negated))
-
-        self.chains = [flipped(chain) for chain in self.chains]
-
     def _reframe(self, root: Array) -> None:
         self.target, self.chains = reframed(self.target, self.chains, root)
 
@@ -156,24 +127,23 @@ class WarmUp:
         done, self.share = round(self.share * self.iterations), min(self.share + share, 1)
         if (length := round(self.share * self.iterations) - done) == 0:
             return []
-        if self.hopeless.any():
-            self._flip(lambda signs_: signs_ == self.hopeless)
-        self._set_moves()
         windows = [_Window(self.target, self.tick) for _ in self.chains]
-        self.chains = advance(self.target, self.tuning, self.chains, length, windows, settling)
-        rate = float(np.mean([window.acceptance for window in windows]))
-        step_size = self.tuning.step_size * _step_ratio(rate, self.acceptance)
-        self.tuning = replace(self.tuning, step_size=step_size)
+        of_link: list[float] = []
+        watched = [replace(self.link, acceptance=of_link)] if self.link else []
+        tuning = replace(self.tuning, moves=(*self.of_signs, *watched))
+        self.chains = advance(self.target, tuning, self.chains, length, windows, settling)
+
+        self.tuning = self._steered(self.tuning, [a for w in windows for a in w.acceptance])
         if self.link:
-            moves = [m for window in windows for m in window.moves if isinstance(m, Transition)]
-            ratio = _step_ratio(np.mean([move.acceptance for move in moves]), self.acceptance)
-            self.link = self.link.with_step_size(self.link.tuning.step_size * ratio)
-        self._set_moves()
+            self.link = replace(self.link, tuning=self._steered(self.link.tuning, of_link))
+        draws = np.array([[values for values, _ in window.draws] for window in windows])
+        self.of_signs = signs.moves_for(self.target, self.tuning.step_size, draws, settling)
+        self.tuning = replace(self.tuning, moves=(*self.of_signs, *filter(None, [self.link])))
         return windows
 
-    def _set_moves(self) -> None:
-        flips = [partial(signs.try_flip, k) for k in self.flips]
-        self.tuning = replace(self.tuning, moves=(*flips, *filter(None, [self.link])))
+    def _steered(self, tuning: Tuning, acceptance: Sequence[float]) -> Tuning:
+        rate = math.fsum(acceptance) / len(acceptance)  # the same in any order
+        return replace(tuning, step_size=tuning.step_size * _step_ratio(rate, self.acceptance))
 
 
 def _step_ratio(observed: float, wanted: float) -> float:
