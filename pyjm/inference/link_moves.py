@@ -15,8 +15,8 @@ from pyjm.inference.density import Frame, Layout, Point
 from pyjm.inference.target import Target
 from pyjm.model.joint import Model
 
-_DURATION = 6.0
-_CROSSING = 80  # steps
+_DURATION, _CROSSING = 6.0, 25.0
+_MAX_CROSSING = 80  # steps
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,8 @@ class LinkMove:
             self.acceptance.append(result.acceptance)
         end = result.point
         for j in alone.layout.skewness:
-            end = signs.carry(j, self.tuning.step_size, _CROSSING, alone, end, rng)
+            steps = min(round(_CROSSING / self.tuning.step_size) + 1, _MAX_CROSSING)
+            end = signs.carry(j, self.tuning.step_size, steps, alone, end, rng)
         position = whole.with_theta(point, places[theta], end.values[theta])
         position[places[theta.stop :]] = end.position[theta.stop :]
         return whole.at(position)

@@ -62,6 +62,7 @@ def build_errors(
         levels=visits.levels,
         prior=priors.on_covariance("Sigma", unit),
         theta_precision=unit ** (2 * (not priors.autoscale)) / priors.thetas_var,
+        is_relative=1.0 * priors.autoscale,
         tails=Tails(priors.nu_shape, priors.nu_rate),
     )
 

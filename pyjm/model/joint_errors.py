@@ -47,6 +47,7 @@ class Errors:
     levels: int = field(metadata=STATIC)
     prior: CovariancePrior
     theta_precision: Array  # (K,)
+    is_relative: Array  # 1 if that is in units of the outcome's smallest scale
     tails: Tails
 
     def sample_scatter(self) -> Scatter:
@@ -54,7 +55,7 @@ class Errors:
         nu, log_w = self.tails.sample("nu", *self.kind.shape) if law.has_tails else (None, None)
         theta, added = jnp.zeros(K), 0.0
         if law.skew:
-            theta = numpyro.sample("theta", normal(np.zeros(K), self.theta_precision))
+            theta = flat("theta", constraints.real, K)
             numpyro.deterministic("thetas", self.unit * theta)
             added = theta**2 * law.skew.variance
         # The data know the total spread far better than the skew's share of it.
@@ -65,6 +66,10 @@ class Errors:
         df = 1.0 if nu is None else nu
         root, log_prior = jax.vmap(self.prior.root, (0, 0, None))(sd, u.reshape(len(sd), -1), df)
         numpyro.factor("Sigma_prior", log_prior.sum() + log_slope.sum())
+        if law.skew:
+            # Against the error's own scale, so that the skew cannot be all of an error.
+            precision = self.theta_precision / sd.min(axis=0) ** (2 * self.is_relative)
+            numpyro.factor("theta_prior", normal(np.zeros(K), precision).log_prob(theta))
         S = (root[:, :, None] * root[:, None]).sum(axis=-1)
         Sigma = df * S * self.unit * self.unit[:, None]
         numpyro.deterministic("Sigma", Sigma[:, *np.tril_indices(K)].ravel())

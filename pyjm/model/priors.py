@@ -58,7 +58,7 @@ class Priors:
     Sigma_scale: float = 2.5
     Sigma_lkj: float = 1.5
     Sigma_wishart: tuple[float, float] | None = None
-    thetas_var: float = 100.0
+    thetas_var: float = 9.0
     nu_shape: float = 1.0
     nu_rate: float = 0.1
     # A binary link: δ ~ N(0, var), and ν* ~ gamma, above 1
@@ -132,7 +132,7 @@ class Priors:
                 )
             ],
             "tails": [f"nu ~ gamma({self.nu_shape:g}, {self.nu_rate:g}), above 1"],
-            "skew": [f"thetas ~ N(0, {self.thetas_var:g})"],
+            "skew": [f"thetas ~ N(0, {self.thetas_var:g})" + ", in units of the errors' scale" * self.autoscale],
             "hazard": [of_event],
             "spline": [
                 f"baseline smoothing ~ gamma({self.baseline_shape:g}, rate) up to about "
