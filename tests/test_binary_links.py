@@ -10,7 +10,7 @@ from scipy import special, stats
 from scipy.integrate import tanhsinh
 
 from pyjm import InputError
-from pyjm.inference.target import COMPILER_OPTIONS
+from pyjm.inference.programs import COMPILER_OPTIONS
 from pyjm.model.binary_links import binary_link
 
 SKEWS = {None: None, "exponential": stats.expon, "half_normal": stats.halfnorm}

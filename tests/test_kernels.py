@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from pyjm.inference.conditional import inverse_root, unwhiten
-from pyjm.inference.target import COMPILER_OPTIONS
+from pyjm.inference.programs import COMPILER_OPTIONS
 
 
 def by_lapack(P, r, z):

@@ -4,6 +4,8 @@ Rounds alternate between the random effects and the shared parameters. Each goes
 the current coordinates and expands the log density there, by differences of its gradient.
 """
 
+from concurrent.futures import ThreadPoolExecutor
+
 import jax
 import numpy as np
 
@@ -26,7 +28,10 @@ def anchor(model: Model, device: jax.Device, rng: np.random.Generator) -> Target
     """The model's posterior, in coordinates that make it close to N(0, I)."""
     target = Target(model.without_domain(), _first_frame(model), device)
     layout = target.layout
-    if not np.isfinite(target.at(np.zeros(layout.size)).log_density):
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(target.compile_rounded_forces)
+        first = target.at(np.zeros(layout.size))
+    if not np.isfinite(first.log_density):
         raise InputError(
             "The model's density overflows at the starting values. Look for an offset, a count "
             "or a term in trans_funs that is extremely large."

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.interpolate import CubicSpline
 
-from pyjm.inference.target import COMPILER_OPTIONS
+from pyjm.inference.programs import COMPILER_OPTIONS
 from pyjm.model.binary import BinaryData
 from pyjm.model.binary_links import BinaryLink
 from pyjm.model.linear import Array

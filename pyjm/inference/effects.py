@@ -17,7 +17,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from pyjm.inference.laplace import Density, Laplace, regular, with_prior
-from pyjm.inference.target import COMPILER_OPTIONS
+from pyjm.inference.programs import COMPILER_OPTIONS
 from pyjm.inference.visits import VisitTable
 from pyjm.model.binary import BinaryData
 from pyjm.model.hazard import log_event_within

@@ -1,4 +1,4 @@
-"""Hamiltonian Monte Carlo with a jittered step size, run in a thread per chain.
+"""Hamiltonian Monte Carlo with a jittered step size.
 
 On a whitened posterior a quarter turn gives an almost independent draw, so NUTS's search for the
 length would only cost gradients and compiling.
@@ -25,7 +25,7 @@ _JITTER = 0.3
 _MAX_STEPS = 64
 # A trajectory that errs by more than _ROUGH is run again with its steps divided by these.
 _ROUGH = 6.0
-_REFINEMENTS = (1, 3, 9)
+_REFINEMENTS = (3, 9)
 
 # Another kind of step that keeps the posterior.
 Move = Callable[[Target, Point, np.random.Generator], Point]
@@ -89,42 +89,82 @@ def squeeze(step_size: float) -> float:
     return max(1 - step_size**2 / 4, 0.25) ** 0.5
 
 
+class _Launch(NamedTuple):
+    point: Point
+    momentum: Array
+    step_size: float
+
+
+def _fly(target: Target, tuning: Tuning, launches: Sequence[_Launch], parts: int) -> list[_Flight]:
+    """Trajectories with each step cut into parts."""
+    factors = [squeeze(launch.step_size / parts) for launch in launches]
+    starts = [
+        (point.position, point.gradient, momentum * factor, step_size / parts * tuning.scales)
+        for (point, momentum, step_size), factor in zip(launches, factors, strict=True)
+    ]
+    flights = []
+    for launch, factor, (end, squeezed) in zip(
+        launches, factors, target.leapfrogs(starts, tuning.steps * parts), strict=True
+    ):
+        last = squeezed / factor
+        error = energy(end, last) - energy(launch.point, launch.momentum)
+        flights.append(_Flight(end, last, error if np.isfinite(error) else np.inf))
+    return flights
+
+
 @np.errstate(all="ignore")
-def transition(target: Target, tuning: Tuning, chain: Chain, settling: bool = False) -> Transition:
-    """One iteration, which takes finer steps through a region too stiff for the tuned ones.
+def transitions(
+    target: Target, tuning: Tuning, chains: Sequence[Chain], settling: bool = False
+) -> list[Transition]:
+    """One iteration of each chain. Their trajectories run as one batch."""
+    launches = [
+        _Launch(
+            chain.point,
+            chain.rng.standard_normal(len(chain.point.position)),
+            tuning.step_size * chain.rng.uniform(1 - _JITTER, 1 + _JITTER),
+        )
+        for chain in chains
+    ]
+    return [
+        _finished(target, tuning, launch, flight, chain.rng, settling)
+        for launch, flight, chain in zip(
+            launches, _fly(target, tuning, launches, 1), chains, strict=True
+        )
+    ]
+
+
+def _finished(
+    target: Target,
+    tuning: Tuning,
+    launch: _Launch,
+    first: _Flight,
+    rng: np.random.Generator,
+    settling: bool,
+) -> Transition:
+    """Accept or reject, after taking finer steps through a region too stiff for the tuned ones.
 
     That is reversible, and so exact, if the way back would have needed the same finer steps.
     """
-    point, rng = chain.point, chain.rng
-    momentum = rng.standard_normal(len(point.position))
-    step_size = tuning.step_size * rng.uniform(1 - _JITTER, 1 + _JITTER)
-    taken = []
+    flight, taken = first, [1]
 
-    def fly(start: Point, push: Array, parts: int) -> _Flight:
-        taken.append(tuning.steps * parts)
-        step, factor = step_size / parts * tuning.scales, squeeze(step_size / parts)
-        end, last = target.leapfrog(
-            (start.position, start.gradient, push * factor, step), taken[-1]
-        )
-        last = last / factor
-        error = energy(end, last) - energy(start, push)
-        return _Flight(end, last, error if np.isfinite(error) else np.inf)
+    def again(start: _Launch, parts: int) -> _Flight:
+        taken.append(parts)
+        return _fly(target, tuning, [start], parts)[0]
 
-    flights = []
     for parts in _REFINEMENTS:
-        flights.append(flight := fly(point, momentum, parts))
-        if not flight.is_rough(either_way=not settling):
-            break
-    coarser = () if settling else _REFINEMENTS[: len(flights) - 1]
+        if flight.is_rough(either_way=not settling):
+            flight = again(launch, parts)
+    coarser = () if settling else taken[:-1]
     is_accepted = rng.uniform() < flight.acceptance and all(
-        fly(flight.end, -flight.momentum, parts).is_rough() for parts in coarser
+        again(_Launch(flight.end, -flight.momentum, launch.step_size), parts).is_rough()
+        for parts in coarser
     )
     diverged = flight.error > _DIVERGENT and not flight.end.is_outside_domain
-    kept = (flight.end, flight.momentum) if is_accepted else (point, momentum)
-    point = kept[0]
+    point, momentum = flight[:2] if is_accepted else launch[:2]
+    kept = energy(point, momentum)
     for move in tuning.moves:
         point = move(target, point, rng)
-    return Transition(point, flights[0].acceptance, diverged, energy(*kept), sum(taken))
+    return Transition(point, first.acceptance, diverged, kept, tuning.steps * sum(taken))
 
 
 def advance(
@@ -140,21 +180,23 @@ def advance(
     While ``settling``, a chain only has to get away from its start, and need not be reversible.
     """
     interrupted = threading.Event()
+    chains = [Chain(chain.point, copy.deepcopy(chain.rng)) for chain in chains]
 
-    def run(chain: Chain, observe: Observer) -> Chain:
-        chain = Chain(chain.point, copy.deepcopy(chain.rng))
+    def run(batch: Sequence[int]) -> None:
         for _ in range(iterations):
             if interrupted.is_set():
                 break
-            result = transition(target, tuning, chain, settling)
-            chain = Chain(result.point, chain.rng)
-            observe(result)
-        return chain
+            results = transitions(target, tuning, [chains[j] for j in batch], settling)
+            for j, result in zip(batch, results, strict=True):
+                chains[j] = Chain(result.point, chains[j].rng)
+                observers[j](result)
 
+    everyone = range(len(chains))
     try:
-        return in_chain_threads(run, chains, observers)
+        in_chain_threads(run, [everyone] if target.is_batched else [[j] for j in everyone])
     finally:
         interrupted.set()  # so that Ctrl-C need not wait for the chains
+    return chains
 
 
 def in_chain_threads(function: Callable[..., T], *arguments: Sequence) -> list[T]:

@@ -46,7 +46,7 @@ class LinkMove:
         start = alone.same_as(
             point._replace(position=point.position[places], values=point.values[places])
         )
-        result = hmc.transition(alone, self.tuning, hmc.Chain(start, rng))
+        (result,) = hmc.transitions(alone, self.tuning, [hmc.Chain(start, rng)])
         if self.acceptance is not None:
             self.acceptance.append(result.acceptance)
         end = result.point

@@ -115,6 +115,7 @@ def sample(model: Model, settings: Settings, after: int = 0) -> Run:
     with one_blas_thread(), _Progress(settings.progress) as progress:
         target = anchor(model, find_device(settings.device), anchor_rng)
         chains = [start_chain(target, rng, (-1) ** j) for j, rng in enumerate(rngs)]
+        target = target.checked_at(chains[0].point.position)
         warm = WarmUp(model, target, first_tuning(target.layout.size), chains, progress.update)
         discarded = 0
         for acceptance in _ACCEPTANCE:
@@ -128,7 +129,7 @@ def sample(model: Model, settings: Settings, after: int = 0) -> Run:
             if not (can_retry and _is_ill(run)):
                 break
             warm.chains, discarded = run.chains, run.warmup + run.length
-            warmup *= 2
+            warm.target, warmup = warm.target.exactly(), 2 * warmup
     return replace(run, seconds=time.perf_counter() - began)
 
 

@@ -1,12 +1,4 @@
-"""The compiled program of a fit: a run of leapfrog steps.
-
-Compiling is most of the cost of a small fit. So the search for the anchor, the warm-up and the
-sampling are NumPy, and all of them call this program; a gradient is one step of size zero.
-
-A large model repays a second program, which takes the forces inside a trajectory in single
-precision. Leapfrog steps are reversible and keep volume under any force that depends on the
-position alone, and the density at the ends is in double precision, so the sampler stays exact.
-"""
+"""A model's whitened posterior on a device, as the sampler's NumPy code sees it."""
 
 import copy
 from collections.abc import Sequence
@@ -14,25 +6,19 @@ from itertools import accumulate
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from pyjm.errors import InputError
+from pyjm.inference import programs
 from pyjm.inference.density import Frame, Layout, Point, evaluate
 from pyjm.model.joint import Model
 from pyjm.model.linear import Array
 
 DEVICES = ("auto", "cpu", "gpu")
-COMPILER_OPTIONS: dict[str, Any] = {
-    # XLA would hand sums over short axes to a library that is up to five times slower at them.
-    "xla_cpu_experimental_ynn_fusion_type": "",
-    # Run the steps in order on the caller's thread: the other cores have chains of their own.
-    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
-    "xla_cpu_prefer_vector_width": 512,
-}
-if jax.__version_info__ < (0, 11):
-    COMPILER_OPTIONS["xla_cpu_use_fusion_emitters"] = False  # compiles in half the time
+THREADED = ("cpu",)  # platforms on which each chain has a thread; elsewhere they move as a batch
+
+# A position, its gradient, a momentum, and each coordinate's step size.
+Start = Sequence[Array]
 
 _COSTLY = 300_000  # by _work: about half a millisecond a gradient
 _ROUNDING = 0.02  # the longest error in a force; the energy then errs by a few times as much
@@ -47,49 +33,6 @@ def find_device(name: str) -> jax.Device:
             f'device="{name}" was asked for, but JAX sees no such device. Install a build of JAX '
             'that supports it, or use device="auto".'
         ) from error
-
-
-@jax.jit(compiler_options=COMPILER_OPTIONS)
-def _leapfrog(model: Model, frame: Frame, packed: Array) -> Array:
-    """Each array that crosses to or from the device costs time, so one goes each way."""
-    steps, (position, gradient, momentum, step_size) = packed[0], packed[1:].reshape(4, -1)
-
-    def step(_: Array, state: tuple[Point, Array]) -> tuple[Point, Array]:
-        point, momentum = state
-        momentum += step_size / 2 * point.gradient
-        point = evaluate(model, frame, point.position + step_size * momentum)
-        return point, momentum + step_size / 2 * point.gradient
-
-    shapes = evaluate.eval_shape(model, frame, position)
-    blank = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
-    first = blank._replace(position=position, gradient=gradient)
-    end = jax.lax.fori_loop(0, steps.astype(int), step, (first, momentum))
-    return jnp.concatenate([x.ravel() for x in jax.tree.leaves(end)])
-
-
-@jax.jit(compiler_options=COMPILER_OPTIONS)
-def _all_but_the_last_step(model: Model, frame: Frame, packed: Array) -> Array:
-    """Steps whose forces are in single precision. Gives what ``_leapfrog`` needs to finish."""
-    steps, (position, gradient, momentum, step_size) = packed[0], packed[1:].reshape(4, -1)
-    model, frame = jax.tree.map(_single, (model, frame))
-
-    def step(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        position, momentum = state
-        position += step_size * momentum
-        rounded = _single(position)
-        # NumPy's constants would bring doubles back, and a GPU would round products further.
-        with jax.enable_x64(False), jax.default_matmul_precision("highest"):
-            force = evaluate(model, frame, rounded).gradient
-        return position, momentum + step_size * force
-
-    first = (position, momentum + step_size / 2 * gradient)
-    position, momentum = jax.lax.fori_loop(1, steps.astype(int), step, first)
-    # The last step's first kick is already in the momentum, so its gradient is given as zero.
-    return jnp.concatenate([jnp.ones(1), position, jnp.zeros_like(gradient), momentum, step_size])
-
-
-def _single(x: Array) -> Array:
-    return x.astype({"float64": np.float32, "int64": np.int32}.get(x.dtype.name, x.dtype))
 
 
 def _work(model: Model, frame: Frame) -> float:
@@ -116,16 +59,16 @@ class Target:
             (slice(end - x.size, end), x.shape) for x, end in zip(leaves, ends, strict=True)
         ]
 
+    @property
+    def is_batched(self) -> bool:
+        return self.device.platform not in THREADED
+
     def in_frame(self, frame: Frame) -> "Target":
-        other = copy.copy(self)
-        other.frame, other._frame = frame, self._put(frame)
-        return other
+        return self._but(frame=frame, _frame=self._put(frame))
 
     def of_model(self, model: Model) -> "Target":
         """For another model of the same shape."""
-        other = copy.copy(self)
-        other._model = model
-        return other
+        return self._but(_model=model)
 
     def same_as(self, point: Point) -> Point:
         """A point of a frame that differs from this one in θ's centre and scale alone."""
@@ -142,12 +85,14 @@ class Target:
 
     def exactly(self) -> "Target":
         """The same target, with every force in double precision."""
-        other = copy.copy(self)
-        other.rounds_forces = False
-        return other
+        return self._but(rounds_forces=False)
+
+    def compile_rounded_forces(self) -> None:
+        if self.rounds_forces and not self.is_batched:
+            self._run(programs.all_but_the_last_step, np.zeros(1 + 4 * self.layout.size))
 
     def checked_at(self, position: Array) -> "Target":
-        """This target or, if single precision spoils the force at a typical position, the exact one.
+        """This target; or the exact one, if single precision spoils a typical position's force.
 
         That happens when sums cancel, as they do for a marker with almost no measurement error.
         """
@@ -159,21 +104,34 @@ class Target:
         error = np.linalg.norm(momentum / tiny - 1.5 * end.gradient)
         return self if error < _ROUNDING else self.exactly()
 
-    def leapfrog(self, start: Sequence[Array], steps: int) -> tuple[Point, Array]:
-        """Move from (position, gradient, momentum, step sizes); give the end and its momentum."""
-        # Double precision is a setting of the thread, and must not leak into the user's own JAX.
-        with jax.enable_x64(True):
-            packed = np.concatenate([[steps], *start])
-            if steps > 1 and self.rounds_forces:
-                # As a NumPy array, or the other program would be compiled again for it.
-                packed = np.asarray(_all_but_the_last_step(self._model, self._frame, packed))
-            end = np.asarray(_leapfrog(self._model, self._frame, packed))
-        leaves = [end[span].reshape(shape) for span, shape in self._leaves]
-        return jax.tree.unflatten(self._structure, leaves)
+    def leapfrog(self, start: Start, steps: int) -> tuple[Point, Array]:
+        """The end of a trajectory, and its momentum."""
+        return self.leapfrogs([start], steps)[0]
+
+    def leapfrogs(self, starts: Sequence[Start], steps: int) -> list[tuple[Point, Array]]:
+        """Several trajectories, in one call of the device."""
+        rows = [np.concatenate([[steps], *start]) for start in starts]
+        packed = rows[0] if len(rows) == 1 else np.array(rows)
+        if steps > 1 and self.rounds_forces:
+            packed = self._run(programs.all_but_the_last_step, packed)
+        return [
+            self._structure.unflatten(end[span].reshape(shape) for span, shape in self._leaves)
+            for end in np.atleast_2d(self._run(programs.leapfrog, packed))
+        ]
 
     def at(self, position: Array) -> Point:
         zero = np.zeros_like(position)
         return self.leapfrog((position, zero, zero, zero), 1)[0]
+
+    def _run(self, program: Any, packed: Array) -> Array:
+        # Double precision is a setting of the thread, and must not leak into the user's own JAX.
+        with jax.enable_x64(True):
+            return np.asarray(program(self._model, self._frame, packed))
+
+    def _but(self, **changes: Any) -> "Target":
+        other = copy.copy(self)
+        vars(other).update(changes)
+        return other
 
     def _put(self, arrays: Any) -> Any:
         with jax.enable_x64(True):

@@ -18,6 +18,7 @@ from pyjm.model.linear import Array
 _OVERDISPERSION = 2.0
 _SKEWED = 0.8  # the size of each skewness at the start, in the errors' SDs
 _STEEP = 30.0  # a gradient's distance from that of N(0, I)
+_LONGEST_STEP = 0.8  # past this there would be nothing to gain but a trajectory of one step
 _QUARTER_TURN = np.pi / 2
 # Latent variables slow down the parameters that shape them. A half turn would only negate them.
 _WITH_LATENTS = 1.35 * _QUARTER_TURN
@@ -42,8 +43,8 @@ def start_chain(target: Target, rng: np.random.Generator, sign: int = 1) -> Chai
 
 
 def first_tuning(size: int) -> Tuning:
-    """What would suit a standard normal posterior of this size."""
-    return Tuning(step_size=1.2 * size**-0.25, duration=_QUARTER_TURN, scales=np.ones(size))
+    """What would suit a posterior of this size that is only roughly standard normal."""
+    return Tuning(step_size=min(2 * size**-0.25, 0.5), duration=_QUARTER_TURN, scales=np.ones(size))
 
 
 class _Window:
@@ -143,7 +144,10 @@ class WarmUp:
 
     def _steered(self, tuning: Tuning, acceptance: Sequence[float]) -> Tuning:
         rate = math.fsum(acceptance) / len(acceptance)  # the same in any order
-        return replace(tuning, step_size=tuning.step_size * _step_ratio(rate, self.acceptance))
+        ratio = _step_ratio(rate, self.acceptance)
+        # Nothing will check the last window's word that the steps can be longer.
+        ratio = min(ratio, ratio**0.5) if self.share == 1 else ratio
+        return replace(tuning, step_size=min(tuning.step_size * ratio, _LONGEST_STEP))
 
 
 def _step_ratio(observed: float, wanted: float) -> float:

@@ -132,7 +132,10 @@ class Priors:
                 )
             ],
             "tails": [f"nu ~ gamma({self.nu_shape:g}, {self.nu_rate:g}), above 1"],
-            "skew": [f"thetas ~ N(0, {self.thetas_var:g})" + ", in units of the errors' scale" * self.autoscale],
+            "skew": [
+                f"thetas ~ N(0, {self.thetas_var:g})"
+                + ", in units of the errors' scale" * self.autoscale
+            ],
             "hazard": [of_event],
             "spline": [
                 f"baseline smoothing ~ gamma({self.baseline_shape:g}, rate) up to about "
