@@ -53,7 +53,7 @@ def time_pyjm():
 def main():
     (first, later), error, auc = time_pyjm()
     with tempfile.TemporaryDirectory() as path:
-        write_data("pbc", Path(path))
+        write_data("two", Path(path))
         run_r("prediction.R", path)
         *peer, peer_error, peer_auc = np.loadtxt(Path(path) / "jmbayes2.txt")
     columns = {"pyjm, first s": first, "pyjm, later s": later, "JMbayes2 s": peer}

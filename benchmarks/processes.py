@@ -6,29 +6,12 @@ import sys
 import time
 from pathlib import Path
 
-import pyjm
-from tests import simulation
-
 ROOT = Path(__file__).parent.parent
-PEER_TABLES = {"aids": ("aids", "aids.id"), "prothro": ("prothro", "prothros")}
 
 
-def write_data(source, folder):
-    paths = [folder / "visits.csv", folder / "events.csv"]
-    if source in PEER_TABLES:
-        for table, path in zip(PEER_TABLES[source], paths, strict=True):
-            code = f"write.csv(JMbayes2::{table}, commandArgs(TRUE), row.names = FALSE)"
-            subprocess.run(["Rscript", "-e", code, path], check=True)
-        return
-    if source == "pbc":
-        tables = pyjm.load_data("pbc2"), pyjm.load_data("pbc2.id")
-    else:
-        visits, events = simulation.cohort(
-            5000, lambda s, t: 1.2 * s.level(t) + 0.05 * s.log_odds(t)
-        )
-        tables = visits, events.astype({"event": int})
-    for table, path in zip(tables, paths, strict=True):
-        table.to_csv(path, index=False)
+def write_data(name, folder):
+    """In a process of its own: a child inherits its parent's peak memory."""
+    timed(sys.executable, "-m", "benchmarks.cohorts", name, folder)
 
 
 def timed(*command, **environment):

@@ -80,6 +80,23 @@ def baseline_table(subjects, **columns):
     return pd.DataFrame({"id": np.arange(1, len(subjects.age) + 1), **covariates, **columns})
 
 
+def panel(n, markers=10, seed=0):
+    """As ``cohort``, with normal markers y0, y1, ... that each have a random intercept and slope."""
+    rng = np.random.default_rng(seed)
+    subjects = draw_subjects(rng, n)
+    correlation = np.kron(0.4 + 0.6 * np.eye(markers), 0.3 + 0.7 * np.eye(2))
+    b = rng.multivariate_normal(np.zeros(2 * markers), correlation, n).reshape(n, markers, 2)
+    lines, alphas = BETAS["y"] + b * SDS[:2], np.linspace(-0.3, 0.5, markers)
+    level, slope = (alphas @ lines).T[..., None]
+    event = draw_times(rng, lambda t: subjects.log_baseline(t) + level + slope * t)
+    stop = np.minimum(event, rng.uniform(4, 14, n))
+    visits = draw_visits(rng, subjects, stop)[["id", "time"]]
+    own = lines[visits.id - 1]
+    values = rng.normal(own[..., 0] + own[..., 1] * visits[["time"]].to_numpy(), SIGMA)
+    visits = visits.assign(**{f"y{k}": column for k, column in enumerate(values.T)})
+    return visits, baseline_table(subjects, stop=stop, event=event <= stop)
+
+
 def cohort(n, association=lambda s, t: 1.2 * s.level(t), seed=0):
     """(visits, events) under right censoring. The event table has stop and event."""
     rng = np.random.default_rng(seed)

@@ -22,7 +22,7 @@ from numpyro.infer import MCMC, NUTS
 from numpyro.infer.util import potential_energy
 
 import pyjm
-from pyjm.inference import diagnostics, hmc, sampler, target
+from pyjm.inference import diagnostics, hmc, programs, sampler, target
 from pyjm.inference.conditional import unwhiten
 from pyjm.inference.density import Point
 from pyjm.inference.warmup import start_chain
@@ -131,19 +131,21 @@ def test_diagnostics_equal_arvizs(chains, length, correlation, has_ties):
 class Wall:
     """A standard normal that meets an exponential wall, as a subject's random effect can."""
 
+    is_batched = False
+
     @staticmethod
     def at(x):
         wall = np.exp(12 * x)
         return Point(x, -(x[0] ** 2) / 2 - wall[0], -x - 12 * wall, None, None, None)
 
-    def leapfrog(self, start, steps):
-        x, gradient, momentum, size = start
+    def leapfrogs(self, starts, steps):
+        ((x, gradient, momentum, size),) = starts
         for _ in range(steps):
             momentum = momentum + size / 2 * gradient
             point = self.at(x + size * momentum)
             x, gradient = point.position, point.gradient
             momentum = momentum + size / 2 * gradient
-        return point, momentum
+        return [(point, momentum)]
 
 
 def test_taking_finer_steps_at_a_wall_leaves_the_posterior_exact():
@@ -227,10 +229,10 @@ def test_chains_start_more_widely_than_the_posterior(fit1):
 
 
 def test_a_model_of_the_same_shape_compiles_nothing(fit1, pbc2):
-    before = target._leapfrog._cache_size()
+    before = programs.leapfrog._cache_size()
     other = pyjm.mvglmer("albumin ~ year + (year | id)", pbc2)
     short(fit1, mixed=other, priors={"D_lkj": 3}, seed=5)
-    assert target._leapfrog._cache_size() == before
+    assert programs.leapfrog._cache_size() == before
 
 
 def test_the_users_precision_is_left_alone(fit1):

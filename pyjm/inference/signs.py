@@ -14,6 +14,7 @@ from pyjm.inference.target import Target
 from pyjm.model.linear import Array
 
 _UNSTOPPABLE = 1e20  # a momentum that no force changes
+_SELDOM = 0.02  # changes of sign per draw
 _STEPS, _CHANCE = 200, 0.15  # of a crossing in the whole model
 
 
@@ -24,7 +25,7 @@ def moves_for(target: Target, step_size: float, draws: Array, settling: bool) ->
         signs = np.sign(draws[..., j])
         if np.ptp(signs):
             moves.append(partial(_flip, k))
-            if not (settling or np.ptp(signs, axis=1).any()):
+            if not settling and (np.diff(signs) != 0).sum() < _SELDOM * signs.size:
                 moves.append(partial(_now_and_then, j, step_size))
     return moves
 

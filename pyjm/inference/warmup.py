@@ -145,8 +145,7 @@ class WarmUp:
     def _steered(self, tuning: Tuning, acceptance: Sequence[float]) -> Tuning:
         rate = math.fsum(acceptance) / len(acceptance)  # the same in any order
         ratio = _step_ratio(rate, self.acceptance)
-        # Nothing will check the last window's word that the steps can be longer.
-        ratio = min(ratio, ratio**0.5) if self.share == 1 else ratio
+        ratio **= 0.6 if self.share == 1 else 1  # a mean of the last two windows' estimates
         return replace(tuning, step_size=min(tuning.step_size * ratio, _LONGEST_STEP))
 
 
