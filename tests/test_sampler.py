@@ -163,6 +163,70 @@ def test_taking_finer_steps_at_a_wall_leaves_the_posterior_exact():
         assert abs(statistic(draws).mean() - expected) < 4 * error
 
 
+class Normal(Wall):
+    @staticmethod
+    def at(x):
+        return Point(x, -np.square(x - 1).sum() / 2, 1 - x, None, None, None)
+
+
+def test_a_unit_normal_is_followed_exactly_with_long_steps():
+    tuning, results = hmc.Tuning(step_size=0.8, duration=1.5, scales=np.ones(5000)), []
+    chain = hmc.Chain(Normal.at(np.zeros(5000)), np.random.default_rng(0))
+    hmc.advance(Normal(), tuning, [chain], 30, [results.append])
+    assert min(result.acceptance for result in results) > 1 - 1e-9
+    assert results[-1].point.position.var() == pytest.approx(1, abs=0.08)
+
+
+def test_rounded_forces_are_close_and_reversible(fit1):
+    exact, point = fit1._run.target, fit1._run.chains[0].point
+    rounded = exact._but(rounds_forces=True)
+    assert rounded.checked_at(point.position).rounds_forces
+    momentum = np.random.default_rng(0).normal(size=len(point.position))
+    step = np.full_like(momentum, 0.3)
+    end, last = rounded.leapfrog((point.position, point.gradient, momentum, step), 6)
+    usual, _ = exact.leapfrog((point.position, point.gradient, momentum, step), 6)
+    assert 0 < np.abs(end.position - usual.position).max() < 1e-2
+    assert end.log_density == exact.at(end.position).log_density
+    back, _ = rounded.leapfrog((end.position, end.gradient, -last, step), 6)
+    np.testing.assert_allclose(back.position, point.position, atol=1e-10)
+
+
+def test_forces_are_not_rounded_where_sums_cancel(fit1, pbc2, monkeypatch):
+    monkeypatch.setattr(target, "_COSTLY", 0)
+    assert short(fit1, draws=4, warmup=10)._run.target.rounds_forces
+    noise = 1e-4 * np.random.default_rng(0).normal(size=len(pbc2))
+    lines = pbc2.assign(y=np.sin(pbc2.id) + np.cos(pbc2.id) * pbc2.year + noise)
+    mixed = pyjm.mvglmer("y ~ year + (year | id)", lines)
+    fit = short(fit1, mixed=mixed, draws=4, warmup=10)
+    point = fit._run.chains[0].point
+    assert not fit._run.target._but(rounds_forces=True).checked_at(point.position).rounds_forces
+
+
+def test_a_batch_of_chains_gives_the_draws_of_threads(fit1, monkeypatch):
+    """A GPU's path, on the CPU."""
+    threads = short(fit1, draws=8, warmup=12)
+    monkeypatch.setattr(target, "THREADED", ())
+    sizes, leapfrogs = set(), target.Target.leapfrogs
+
+    def watched(self, starts, steps):
+        sizes.add(len(starts))
+        return leapfrogs(self, starts, steps)
+
+    monkeypatch.setattr(target.Target, "leapfrogs", watched)
+    batched = short(fit1, draws=8, warmup=12)
+    assert max(sizes) == 4
+    for block in ("alphas", "betas", "D"):
+        gaps = (batched.draws(block) - threads.draws(block)) / fit1.draws(block).std()
+        assert gaps.abs().max(axis=None) < 1e-6
+
+    # Rounded forces differ in their last digit, which whole chains would magnify.
+    rounded, step = fit1._run.target._but(rounds_forces=True), fit1._run.tuning.scales / 2
+    points = [chain.point for chain in fit1._run.chains]
+    starts = [(p.position, p.gradient, p.position[::-1], step) for p in points]
+    for start, (end, _) in zip(starts, rounded.leapfrogs(starts, 4), strict=True):
+        np.testing.assert_allclose(end.position, rounded.leapfrog(start, 4)[0].position, atol=1e-3)
+
+
 def test_a_doubly_exponential_hazard_converges(fit1):
     assert fit1.update(trans_funs={"log(serBilir)": "exp"}).converged
 

@@ -33,7 +33,7 @@ Move = Callable[[Target, Point, np.random.Generator], Point]
 
 @dataclass(frozen=True)
 class Tuning:
-    step_size: float
+    step_size: float  # at most
     duration: float  # of a trajectory: π/2 is a quarter turn of a standard normal
     scales: Array  # of each coordinate: the square root of a diagonal inverse mass matrix
     moves: tuple[Move, ...] = ()  # that follow each trajectory
@@ -41,6 +41,11 @@ class Tuning:
     @property
     def steps(self) -> int:
         return int(np.clip(np.ceil(self.duration / self.step_size), 1, _MAX_STEPS))
+
+    @property
+    def stride(self) -> float:
+        """The step size that makes up the duration exactly."""
+        return min(self.step_size, self.duration / self.steps)
 
 
 @dataclass(frozen=True)
@@ -121,7 +126,7 @@ def transitions(
         _Launch(
             chain.point,
             chain.rng.standard_normal(len(chain.point.position)),
-            tuning.step_size * chain.rng.uniform(1 - _JITTER, 1 + _JITTER),
+            tuning.stride * chain.rng.uniform(1 - _JITTER, 1 + _JITTER),
         )
         for chain in chains
     ]

@@ -20,7 +20,10 @@ from pyjm.model.linear import Array, one_blas_thread
 MAX_DRAWS = 1_000_000  # that can be asked for, per chain
 
 _WARMUP, _WARMUP_WITH_FRAMES = 120, 200
-_FIRST_DRAWS = 2000  # over all chains, before the rule is first checked
+# Over all chains, before the rule is first checked; and the least growth after that. Spare draws
+# are worth having only where they cost less than the compiling did.
+_FIRST_DRAWS, _GROWTH = 2000, 1.4
+_FIRST_COSTLY_DRAWS, _COSTLY_GROWTH = 1200, 1.15
 _CAP = 20_000  # over all chains
 _MAX_GRADIENTS = 600_000  # in the kept draws: about thirty times what most models take
 # A run with divergences, or one that barely mixes, is begun again at the next acceptance rate.
@@ -111,9 +114,10 @@ def sample(model: Model, settings: Settings, after: int = 0) -> Run:
     anchor_rng, *rngs = np.random.default_rng(seed).spawn(settings.chains + 1)
     usual = _WARMUP_WITH_FRAMES if model.non_normal else _WARMUP
     warmup = usual if settings.warmup is None else settings.warmup
-    draws = settings.draws or max(-(-_FIRST_DRAWS // settings.chains), 100)
     with one_blas_thread(), _Progress(settings.progress) as progress:
         target = anchor(model, find_device(settings.device), anchor_rng)
+        first = _FIRST_COSTLY_DRAWS if target.is_costly else _FIRST_DRAWS
+        draws = settings.draws or max(-(-first // settings.chains), 100)
         chains = [start_chain(target, rng, (-1) ** j) for j, rng in enumerate(rngs)]
         target = target.checked_at(chains[0].point.position)
         warm = WarmUp(model, target, first_tuning(target.layout.size), chains, progress.update)
@@ -161,7 +165,8 @@ def _is_ill(run: Run) -> bool:
 def _until_converged(run: Run, progress: "_Progress", stop_if_ill: bool) -> Run:
     cap = int(min(_CAP, _MAX_GRADIENTS / run.stats["n_steps"].mean())) // len(run.chains)
     while run.length < cap and not (run.diagnostics.passed.all() or (stop_if_ill and _is_ill(run))):
-        growth = np.clip(1.1 * MIN_ESS / max(run.smallest_ess, 1), 1.4, 2.5)
+        least = _COSTLY_GROWTH if run.target.is_costly else _GROWTH
+        growth = np.clip(1.1 * MIN_ESS / max(run.smallest_ess, 1), least, 2.5)
         run = _continued(run, min(int(growth * run.length), cap) - run.length, progress)
     return run
 

@@ -47,7 +47,7 @@ class Target:
     def __init__(self, model: Model, frame: Frame, device: jax.Device) -> None:
         self.layout = Layout(model)
         self.device = device
-        self.rounds_forces = _work(model, frame) >= _COSTLY
+        self.is_costly = self.rounds_forces = _work(model, frame) >= _COSTLY
         self._model = self._put(model)
         self.frame, self._frame = frame, self._put(frame)
         position = self._put(np.zeros(self.layout.size))

@@ -19,6 +19,7 @@ _OVERDISPERSION = 2.0
 _SKEWED = 0.8  # the size of each skewness at the start, in the errors' SDs
 _STEEP = 30.0  # a gradient's distance from that of N(0, I)
 _LONGEST_STEP = 0.8  # past this there would be nothing to gain but a trajectory of one step
+_NOISE = 1.08  # how much wider the widest coordinate seems, when all are alike
 _QUARTER_TURN = np.pi / 2
 # Latent variables slow down the parameters that shape them. A half turn would only negate them.
 _WITH_LATENTS = 1.35 * _QUARTER_TURN
@@ -95,7 +96,7 @@ class WarmUp:
                 measured += windows
                 scales, spread = _scales(measured)
                 widest = (spread / scales)[self.target.layout.shared].max()
-                duration = _QUARTER_TURN * float(np.clip(widest, 1, 8))
+                duration = _QUARTER_TURN * float(np.clip(widest / _NOISE, 1, 8))
                 self.tuning = replace(self.tuning, scales=scales, duration=duration)
 
     def _with_frames(self, is_restart: bool) -> None:
@@ -146,7 +147,7 @@ class WarmUp:
         rate = math.fsum(acceptance) / len(acceptance)  # the same in any order
         ratio = _step_ratio(rate, self.acceptance)
         ratio **= 0.6 if self.share == 1 else 1  # a mean of the last two windows' estimates
-        return replace(tuning, step_size=min(tuning.step_size * ratio, _LONGEST_STEP))
+        return replace(tuning, step_size=min(tuning.stride * ratio, _LONGEST_STEP))
 
 
 def _step_ratio(observed: float, wanted: float) -> float:

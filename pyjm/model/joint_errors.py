@@ -55,7 +55,7 @@ class Errors:
         nu, log_w = self.tails.sample("nu", *self.kind.shape) if law.has_tails else (None, None)
         theta, added = jnp.zeros(K), 0.0
         if law.skew:
-            theta = flat("theta", constraints.real, K)
+            theta = jnp.asarray(flat("theta", constraints.real, K))
             numpyro.deterministic("thetas", self.unit * theta)
             added = theta**2 * law.skew.variance
         # The data know the total spread far better than the skew's share of it.
