@@ -81,7 +81,7 @@ def baseline_table(subjects, **columns):
 
 
 def panel(n, markers=10, seed=0):
-    """As ``cohort``, with normal markers y0, y1, ... that each have a random intercept and slope."""
+    """As ``cohort``, with normal markers y0, y1, ..., each with a random intercept and slope."""
     rng = np.random.default_rng(seed)
     subjects = draw_subjects(rng, n)
     correlation = np.kron(0.4 + 0.6 * np.eye(markers), 0.3 + 0.7 * np.eye(2))

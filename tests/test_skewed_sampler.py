@@ -93,9 +93,8 @@ def test_simulation_based_calibration(costly, monkeypatch):
     uniform = (found + rng.uniform(size=found.shape)) / 25
     # The first test sees a bias, and the second a posterior that is too wide or too narrow.
     p = [stats.kstest(u, "uniform").pvalue for u in (*uniform.T, *np.abs(2 * uniform.T - 1))]
-    print(
-        f"smallest of {len(p)} p-values {min(p):.3f}; central 80% {(abs(uniform - 0.5) < 0.4).mean():.3f}"
-    )
+    central = (abs(uniform - 0.5) < 0.4).mean()
+    print(f"smallest of {len(p)} p-values {min(p):.3f}; in the central 80%: {central:.3f}")
     assert min(p) > 0.01 / len(p)
 
 

@@ -115,7 +115,9 @@ class Target:
         if steps > 1 and self.rounds_forces:
             packed = self._run(programs.all_but_the_last_step, packed)
         return [
-            self._structure.unflatten(end[span].reshape(shape) for span, shape in self._leaves)
+            jax.tree.unflatten(
+                self._structure, [end[at].reshape(shape) for at, shape in self._leaves]
+            )
             for end in np.atleast_2d(self._run(programs.leapfrog, packed))
         ]
 

@@ -204,7 +204,7 @@ class Model:
         density depends on the sites listed here.
         """
         of_markers = ("beta", "shape", "error_precision", "sd", "correlation")
-        parents = of_markers if isinstance(self.event, Survival) else ()
+        parents: tuple[str, ...] = of_markers if isinstance(self.event, Survival) else ()
         sites = dict.fromkeys(self.event.nearly_normal if self.event else (), parents)
         if self.longitudinal is None:
             return sites

@@ -53,7 +53,7 @@ class Errors:
     def sample_scatter(self) -> Scatter:
         K, law = len(self.unit), self.law
         nu, log_w = self.tails.sample("nu", *self.kind.shape) if law.has_tails else (None, None)
-        theta, added = jnp.zeros(K), 0.0
+        theta, added = jnp.zeros((2, K))
         if law.skew:
             theta = jnp.asarray(flat("theta", constraints.real, K))
             numpyro.deterministic("thetas", self.unit * theta)

@@ -34,7 +34,8 @@ def learn_alignment(link: BinaryLink, event_rate: float) -> Array | None:
             stretch, shift = np.polyfit(x, -np.quantile(errors, ndtr(-x)), 1)
             points.append((share, tail))
             lines.append((shift, np.log(stretch)))
-    return np.linalg.lstsq(polyvander2d(*np.transpose(points), _DEGREES), lines)[0].T
+    shares, tails = np.transpose(points)
+    return np.linalg.lstsq(polyvander2d(shares, tails, _DEGREES), lines)[0].T
 
 
 def aligned(

@@ -72,7 +72,7 @@ def build_model(
         uncorrelated = _uncorrelated_pairs(blocks, independent)
         longitudinal = _longitudinal(markers, n, scales, uncorrelated, errors, priors)
         start = _markers_start(longitudinal, scales)
-    part = event and _event(event, scales, priors)
+    part = _event(event, scales, priors) if event else None
     is_weak = bool(errors and is_weakly_identified(errors, [sum(own) for own in blocks]))
     return Model(longitudinal, part, start | (_event_start(part) if part else {}), is_weak)
 
@@ -188,7 +188,7 @@ def _longitudinal(
     as_written = not priors.autoscale
     return Longitudinal(
         markers=tuple(markers),
-        errors=errors and build_errors(errors, joined, [m.q for m in markers], n, priors),
+        errors=build_errors(errors, joined, [m.q for m in markers], n, priors) if errors else None,
         n=n,
         betas=Coefficients(
             centre=np.concatenate([scale.betas.centre for scale in scales]),

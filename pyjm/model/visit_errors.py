@@ -57,9 +57,9 @@ class Visit(NamedTuple):
     """The errors of visits, given their weights w."""
 
     precision: Array  # (K, K, ...): w S⁻¹ among the observed outcomes
-    theta: Array | None  # (K, ...), broadcasting with the visits
+    theta: Array  # (K, ...), broadcasting with the visits; not read without a skew
 
-    def squares(self, skew: Skew | None, errors: Array, xi: Array | None) -> Array:
+    def squares(self, skew: Skew | None, errors: Array, xi: Array) -> Array:
         """ε' precision ε for each visit, given its (K, ...) y - η and its ξ."""
         epsilon = errors if skew is None else errors - self.theta * (xi - skew.mean)
         return (epsilon * (self.precision * epsilon[:, None]).sum(axis=0)).sum(axis=0)
