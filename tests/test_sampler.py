@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 import time
+import tracemalloc
 import warnings
 from dataclasses import replace
 
@@ -22,7 +23,7 @@ from numpyro.infer import MCMC, NUTS
 from numpyro.infer.util import potential_energy
 
 import pyjm
-from pyjm.inference import diagnostics, hmc, programs, sampler, target
+from pyjm.inference import diagnostics, hmc, sampler, target
 from pyjm.inference.conditional import unwhiten
 from pyjm.inference.density import Point
 from pyjm.inference.warmup import start_chain
@@ -292,11 +293,29 @@ def test_chains_start_more_widely_than_the_posterior(fit1):
         ).all()
 
 
-def test_a_model_of_the_same_shape_compiles_nothing(fit1, pbc2):
-    before = programs.leapfrog._cache_size()
+def test_a_model_of_the_same_shape_compiles_nothing(fit1, sgtn, pbc2, caplog):
     other = pyjm.mvglmer("albumin ~ year + (year | id)", pbc2)
-    short(fit1, mixed=other, priors={"D_lkj": 3}, seed=5)
-    assert programs.leapfrog._cache_size() == before
+    jax.config.update("jax_log_compiles", True)  # in every thread
+    try:
+        short(fit1, mixed=other, priors={"D_lkj": 3}, seed=5)
+        short(sgtn, at=37, priors={"delta_var": 9}, draws=4, warmup=20, seed=5)
+        assert "Compiling" not in caplog.text
+        jax.jit(lambda x: x + 1)(0)
+        assert "Compiling" in caplog.text
+    finally:
+        jax.config.update("jax_log_compiles", False)
+
+
+def test_memory_does_not_grow_with_draws_times_subjects(fit1):
+    def peak(draws):
+        tracemalloc.start()
+        sampler.extend(fit1._run, fit1._model, fit1._record.settings, draws)
+        _, found = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        return found
+
+    of_effects = fit1._run.b_sums[0].nbytes
+    assert (peak(220) - peak(20)) / (4 * 200) < of_effects / 2
 
 
 def test_the_users_precision_is_left_alone(fit1):

@@ -101,7 +101,7 @@ def test_simulation_based_calibration(costly, monkeypatch):
 @pytest.mark.slow
 def test_plain_nuts_agrees():
     fit = sgtn(*from_the_prior(np.random.default_rng(0))[:2], draws=1500)
-    sizes = {"num_warmup": 500, "num_samples": 2500, "num_chains": 2}
+    sizes = {"num_warmup": 500, "num_samples": 6000, "num_chains": 2}
     with jax.enable_x64(True):
         kernel = NUTS(fit.numpyro_model, target_accept_prob=0.9)
         nuts = MCMC(kernel, **sizes, chain_method="sequential", progress_bar=False)

@@ -28,8 +28,8 @@ print(births.groupby("set")["macrosomia"].agg(["size", "sum"]))
 # effects](../docs/joint-errors.md#reading-a-fit), and that fit is
 # [slower](../docs/speed.md#binary-events-and-skewed-errors).)
 #
-# A model's name is its link and then its errors. GT has heavy tails, and S adds a skew, which a last
-# E makes exponential and a last N half-normal. The ten fits take about ten minutes on two cores.
+# A model's name is its link and then its errors. GT has heavy tails, and S adds a skew, which a
+# last E makes exponential and a last N half-normal. The fits take about ten minutes on two cores.
 
 # %%
 covariates = "Age + BMI + SGA + Smoking"
