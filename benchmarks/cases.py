@@ -53,7 +53,7 @@ def _fetal(errors, link, random="ga"):
         "fetal",
         {"at": fetal_growth.AT},
         peer_iterations=None,
-        nuts_iterations=(150, 100),
+        nuts_iterations=(100, 60),
         errors=errors | {"by": "visit"},
         link=link,
     )

@@ -327,7 +327,7 @@ def test_an_interrupt_stops_the_chains(fit1):
     threads = threading.active_count()
     threading.Timer(0.5, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt):
-        fit1.extend(20_000)  # which would take about a minute
+        fit1.extend(20_000)  # which would take half a minute
     time.sleep(0.2)
     assert threading.active_count() <= threads + 1  # tqdm keeps one to watch its bars
 

@@ -96,7 +96,7 @@ print(multi.summary().survival[["PostMean", "StDev", "2.5%", "97.5%", "Rhat"]].r
 
 # %% [markdown]
 # Bilirubin raises the hazard of all three transitions. Its association with failure is weaker
-# once ascites has set in (0.94) than before (1.45).
+# once ascites has set in (0.95) than before (1.45).
 #
 # A prediction needs the patient's rows too, since they say which state the patient is in. Whatever
 # they hold after `last_time` is left out. Patient 81 has ascites by year 5, so cannot be stable.

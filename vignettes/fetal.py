@@ -63,7 +63,15 @@ columns = ["DIC", "pD", "LPML", "LOO_diff", "LOO_diff_se", "mc_error", "event_DI
 print(pyjm.compare_jm(**fits)[columns].round(1).to_string())
 
 # %% [markdown]
-# TEXT1
+# The criteria have the random effects and the latent variables integrated out, so they cannot be
+# set beside the paper's, which are conditional. Heavy tails matter most, and skewed errors gain a
+# further 25 or so in DIC. The `event_` columns judge the link alone. A skewed link gains about 10
+# there, and a symmetric t link is worse than the probit. The data cannot tell an exponential skew
+# from the half-normal one that made them, in the errors or in the link. `compare_jm` warns that a
+# few subjects sway the three fits with normal errors.
+#
+# The residuals show the same. They leave the envelope of the normal model, and keep to that of the
+# skewed t.
 
 # %%
 plain, best = fits["Probit-Normal"], fits["SGTN-SGTN"]
@@ -82,7 +90,8 @@ print(summary.errors[[*columns, "P(>0)"]].round(3))
 best.plot("mean_curves")
 
 # %% [markdown]
-# TEXT2
+# The true θ are -0.072, -1.983 and 1.243, and ν is 3.924. The first θ is too small for its sign to
+# be known, as `P(>0)` says.
 #
 # ## Table 3: the event
 
@@ -93,7 +102,9 @@ print(f"P(delta > 0) = {(best.draws('delta')['delta'] > 0).mean():.2f}")
 best.plot("link")
 
 # %% [markdown]
-# TEXT3
+# The true δ is -21.6, at the edge of its interval. Past about 5, the data know only the ratios of γ
+# and α to |δ|, and the prior sets their common size. The ratios, in the second table, are far
+# better known: the true ones for the three deviations are 0.046, 0.073 and -0.001.
 #
 # ## Table 4: predicting the test set
 #
@@ -106,9 +117,8 @@ def scores(fit, visits):
     row = {}
     for name, score in {"AUC": pyjm.auc_jm, "MSE": pyjm.prederr_jm}.items():
         found = score(fit, visits, event_data=unknown)
-        row[name, "across draws"] = "{mean:.3f} ({lower:.3f}, {upper:.3f})".format(
-            **found.across_draws
-        )
+        spread = found.across_draws
+        row[name, "across draws"] = f"{spread.mean:.3f} ({spread.lower:.3f}, {spread.upper:.3f})"
         row[name, "bootstrap"] = f"{found.estimate:.3f} ({found.lower:.3f}, {found.upper:.3f})"
     return pd.Series(row)
 
@@ -117,7 +127,10 @@ print(pd.DataFrame({name: scores(fit, test) for name, fit in fits.items()}).T.to
 pyjm.roc_jm(best, test, event_data=unknown).plot()
 
 # %% [markdown]
-# TEXT4
+# Here the flexible models gain nothing, although the largest is the true one. The ten AUCs lie
+# within 0.005 of one another, and the plain Probit-Normal has as small an error as any. A link does
+# little to the order of the risks, and heavy tails change the estimated growth of only the few
+# fetuses with an outlying scan.
 #
 # ## Predicting earlier
 #

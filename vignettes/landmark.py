@@ -23,7 +23,9 @@ at_risk = at_risk.assign(
 print(len(at_risk), "at risk;", at_risk[["event", "censored"]].sum().to_dict())
 
 # %% [markdown]
-# TEXT1
+# Seven of the 278 are censored in that way, and **we leave them out**. That overstates the risk a
+# little, as they are known to have got part of the way. The last section bounds the effect. With
+# much censoring, fit the [time to the event](prediction.md) instead.
 #
 # ## Four models
 
@@ -57,7 +59,10 @@ columns = ["DIC", "LPML", "LOO_diff", "LOO_diff_se", "event_LOO_diff", "event_LO
 print(pyjm.compare_jm(**fits)[columns].round(1).to_string())
 
 # %% [markdown]
-# TEXT2
+# The markers' errors are far from normal: heavy tails gain over 700 in LOO, and skew about 19 more,
+# which is less than two standard errors. For the event none of that matters. All four models are
+# within a standard error of the best, and the skewed t link gains nothing. The two skewed fits are
+# hard ones, and take a few minutes each.
 
 # %%
 fit = fits["Probit-GT"]
@@ -68,7 +73,9 @@ print(fits["SGTN-SGTN"].summary().binary.loc[["delta", "nu_link"], columns].roun
 fits["SGTN-SGTN"].plot("link", groups=6)
 
 # %% [markdown]
-# TEXT3
+# High bilirubin and low albumin at year 2 raise the risk; given those, prothrombin adds nothing
+# that can be seen. Albumin's errors have a long left tail, and prothrombin's a long right one. With
+# 69 events, the sign of the link's skew is unknown.
 #
 # ## How well it predicts
 #
@@ -92,7 +99,9 @@ for name, (model, data) in rivals.items():
     )
 
 # %% [markdown]
-# TEXT4
+# The joint models are ahead by about 0.01 in AUC, a small part of the intervals' width. Heavy tails
+# add nothing to that. With three or four visits each, the last measurements already say nearly all
+# that the markers can.
 #
 # ## What leaving out the censored patients did
 #
@@ -110,4 +119,5 @@ rows = {
 print(pd.DataFrame(rows).round(2))
 
 # %% [markdown]
-# TEXT5
+# The mean risk moves by 0.02 between the extremes, and the associations by about a posterior SD or
+# less.

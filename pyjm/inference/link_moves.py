@@ -1,7 +1,7 @@
 """Long trajectories for a skewed or heavy-tailed link, with the markers' parameters held.
 
 Yes/no outcomes say little about δ and ν*, so these range over many times the spread that the
-coefficients and the latent weights leave them. A step of the link alone costs a twentieth of a
+coefficients and the latent weights leave them. A step of the link alone costs a small part of a
 whole one.
 """
 

@@ -25,7 +25,7 @@ _WARMUP, _WARMUP_WITH_FRAMES = 120, 200
 _FIRST_DRAWS, _GROWTH = 2000, 1.4
 _FIRST_COSTLY_DRAWS, _COSTLY_GROWTH = 1200, 1.15
 _CAP = 20_000  # over all chains
-_MAX_GRADIENTS = 600_000  # in the kept draws: about thirty times what most models take
+_MAX_GRADIENTS = 600_000  # in the kept draws: fifty times what most models take
 # A run with divergences, or one that barely mixes, is begun again at the next acceptance rate.
 _ACCEPTANCE = (0.85, 0.95)
 _MIN_EFFICIENCY = 0.04
