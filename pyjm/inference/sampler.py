@@ -157,9 +157,10 @@ def extend(run: Draws, model: Model, settings: Settings, draws: int) -> Draws:
 
 def _is_ill(run: Run) -> bool:
     size = len(run.chains) * run.length
-    return run.divergences > 0 or (
-        size >= _FIRST_DRAWS and run.smallest_ess < _MIN_EFFICIENCY * size
-    )
+    # Thousands of latent variables slow a skewness down, and smaller steps would not help.
+    is_slow_anyway = run.target.is_costly and bool(run.target.layout.latent)
+    is_stuck = size >= _FIRST_DRAWS and run.smallest_ess < _MIN_EFFICIENCY * size
+    return run.divergences > 0 or (is_stuck and not is_slow_anyway)
 
 
 def _until_converged(run: Run, progress: "_Progress", stop_if_ill: bool) -> Run:
