@@ -1,0 +1,1 @@
+"""Simulation studies of whole fits. docs/validation.md has their results."""
