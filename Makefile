@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow lint vignettes
+.PHONY: demo test test-slow lint vignettes site
 
 demo: .venv/runtime
 	$(BIN)/python vignettes/demo.py
@@ -21,6 +21,9 @@ lint: .venv/development
 
 vignettes: .venv/development
 	$(BIN)/python vignettes/render.py
+
+site: .venv/development
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs . build/site
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -4,7 +4,7 @@ from importlib.resources import files
 
 import pandas as pd
 
-from pyjm.errors import unknown
+from pyjm.errors import check_choice
 
 _PBC_LEVELS = {
     "status": ["alive", "transplanted", "dead"],
@@ -59,6 +59,5 @@ def load_data(name: str) -> pd.DataFrame:
         ``"fetal"``: the ultrasound scans of 1,474 **simulated** pregnancies. ``"fetal.id"``:
         their births, with the event ``macrosomia``. No row describes a real person.
     """
-    if name not in _DATASETS:
-        raise unknown("data set", name, _DATASETS)
+    check_choice("data set", name, _DATASETS)
     return _DATASETS[name]()

@@ -3,7 +3,7 @@
 import difflib
 import inspect
 import warnings
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import numpy as np
 
@@ -48,6 +48,15 @@ def unknown(kind: str, name: object, valid: Iterable[object]) -> InputError:
     hint = f" Did you mean {by_letters[nearest[0]]!r}?" if nearest else ""
     choices = f" Choose from: {listing(names, 30)}." if names else ""
     return InputError(f"Unknown {kind} {name!r}.{hint}{choices}")
+
+
+def check_choice(kind: str, value: object, valid: Collection[str | None]) -> None:
+    if not (isinstance(value, str | None) and value in valid):
+        raise unknown(kind, value, valid)
+
+
+def check_seed(seed: object) -> None:
+    check_whole_number("seed", seed, 0, 2**128)
 
 
 def check_switch(name: str, value: object) -> None:

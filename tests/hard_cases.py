@@ -34,7 +34,9 @@ def five_events(seed):
     """The study ends at its fifth event."""
     visits, events = sim.cohort(100, lambda s, t: 1.2 * s.level(t) - 3, seed)
     end = events.stop[events.event].nsmallest(5).max()
-    events = events.assign(stop=events.stop.clip(upper=end), event=events.eval("event & stop<=@end"))
+    events = events.assign(
+        stop=events.stop.clip(upper=end), event=events.eval("event & stop<=@end")
+    )
     return joint(visits[visits.time <= end], events, event="Surv(stop, event) ~ age")
 
 

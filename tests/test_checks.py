@@ -18,7 +18,7 @@ from scipy.special import expit
 
 import pyjm
 from pyjm import InputError
-from pyjm.analysis.curves import kaplan_meier
+from pyjm.analysis.product_limit import kaplan_meier
 
 PBC, PBC_ID = pyjm.load_data("pbc2"), pyjm.load_data("pbc2.id")
 END = PBC.years.max()

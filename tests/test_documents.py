@@ -1,12 +1,19 @@
-"""The README's example and the vignettes run, also from an installed copy."""
+"""The manual's examples and the vignettes run, also from an installed copy, and its site builds."""
 
 import re
 import runpy
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
+import matplotlib.pyplot as plt
+import numpyro.infer
 import pytest
+
+import pyjm
+from pyjm.inference import sampler
+from pyjm.model.families import FAMILIES
 
 ROOT = Path(__file__).parent.parent
 README = (ROOT / "README.md").read_text(encoding="utf-8")
@@ -16,6 +23,57 @@ RENDERER = runpy.run_path(str(ROOT / "vignettes" / "render.py"))
 
 def test_the_demo_is_the_readmes_example():
     assert (ROOT / "vignettes" / "demo.py").read_text(encoding="utf-8").endswith(EXAMPLE)
+
+
+def examples(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.filterwarnings("ignore::pyjm.ConvergenceWarning", "ignore:.*Pareto k")
+@pytest.mark.filterwarnings("error::pyjm.DataWarning")
+@pytest.mark.parametrize(
+    "page",
+    [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if examples(page)],
+    ids=lambda page: page.stem,
+)
+def test_a_pages_examples_run(page, fit2, mixed2, cox, pbc2, pbc2_id, tmp_path, monkeypatch):
+    """Each goes on from the README's first example. The chains are cut short, to save time."""
+    sample, MCMC, families = sampler.sample, numpyro.infer.MCMC, dict(FAMILIES)
+    monkeypatch.setattr(
+        sampler, "sample", lambda m, s: sample(m, replace(s, chains=2, warmup=40, draws=25))
+    )
+    monkeypatch.setattr(
+        numpyro.infer, "MCMC", lambda kernel, **_: MCMC(kernel, num_warmup=2, num_samples=2)
+    )
+    monkeypatch.chdir(tmp_path)
+    names = dict(pyjm=pyjm, pbc2=pbc2, pbc2_id=pbc2_id, mixed=mixed2, cox=cox, fit=fit2)  # noqa: C408
+    try:
+        for example in examples(page):
+            exec(compile(example, page.name, "exec"), names)
+    finally:
+        plt.close("all")
+        for name in FAMILIES.keys() - families.keys():
+            del FAMILIES[name]
+
+
+def test_the_readme_shows_its_examples_result(fit2):
+    rows = re.search(r"```text\n.*?\n(.*?)```", README, re.DOTALL)[1].splitlines()
+    table = fit2.summary().survival
+    assert [row.split()[0] for row in rows] == list(table.index)
+    for row, (_, found) in zip(rows, table.iterrows(), strict=True):
+        assert float(row.split()[1]) == pytest.approx(found.PostMean, abs=4 * 2**0.5 * found.StErr)
+
+
+def test_the_site_builds_with_every_public_name(tmp_path):
+    options = ["--quiet", "--fail-on-warning", "--conf-dir", "docs", ".", tmp_path]
+    subprocess.run([sys.executable, "-m", "sphinx", *options], cwd=ROOT, check=True)
+    reference = (tmp_path / "docs" / "api.html").read_text("utf-8")
+    for name in pyjm.__all__:
+        assert f'id="pyjm.{name}"' in reference
+        if name.endswith("Fit"):
+            for method in (m for m in dir(getattr(pyjm, name)) if not m.startswith("_")):
+                assert f'id="pyjm.{name}.{method}"' in reference
+    assert "mv_joint_model_bayes" in (tmp_path / "index.html").read_text("utf-8")
 
 
 def test_links_lead_somewhere():

@@ -34,8 +34,9 @@ def members(path):
         return {name: archive.read(name) for name in archive.namelist()}
 
 
-def rewritten(path, target, header=lambda header: None, **replaced):
-    contents = members(path)
+def rewritten(path, target, header=lambda header: None, checked=False, **replaced):
+    """As another release might have written it; or, if ``checked``, as edited by hand."""
+    contents = {name: x for name, x in members(path).items() if checked or name != "checks.json"}
     text = json.loads(contents["header.json"])
     header(text)
     contents |= {"header.json": json.dumps(text), **replaced}
@@ -85,6 +86,7 @@ def test_nothing_about_a_patient_is_in_the_file(saved):
     contents = members(saved)
     assert b"patient-" not in b"".join(contents.values())
     header = json.loads(contents.pop("header.json"))
+    del contents["checks.json"]
     assert all(np.load(io.BytesIO(array)).shape[:2] == (4, 20) for array in contents.values())
 
     def longest(node):
@@ -206,6 +208,14 @@ def test_files_of_other_kinds_are_refused(saved, tmp_path):
         load_fit(newer)
     with pytest.raises(InputError, match="path"):
         load_fit(rich_fit())
+
+
+def test_a_file_that_was_edited_and_zipped_again_is_refused(saved, tmp_path):
+    assert load_fit(rewritten(saved, tmp_path / "same", checked=True)).priors == rich_fit().priors
+    doubled = {"draws/alphas.npy": npy(2 * rich_fit()._run.draws["alphas"])}
+    for changes in (doubled, {"header": lambda header: header["run"].update(device={})}):
+        with pytest.raises(InputError, match="edited after it was saved"):
+            load_fit(rewritten(saved, tmp_path / "edited", checked=True, **changes))
 
 
 @settings(max_examples=60, derandomize=True, deadline=None)

@@ -50,7 +50,9 @@ def draw_study(rng):
     level, slope = rng.multivariate_normal(betas, D, SUBJECTS).T[..., None]
     x = rng.standard_normal((SUBJECTS, 1))
     time = draw_times(
-        rng, lambda t: log_baseline(t) + truth["x"] * x + truth["y_value"] * (level + slope * t), END
+        rng,
+        lambda t: log_baseline(t) + truth["x"] * x + truth["y_value"] * (level + slope * t),
+        END,
     )
     stop, due = np.minimum(time, END), np.arange(0, END, 0.75)
     y = rng.normal(level + slope * due, truth["y: sigma"])
@@ -97,7 +99,9 @@ def main():
     table = pd.DataFrame(found).apply(uniformity).T
     print(table.round(3).to_string())
     p = table.filter(like="p, ").to_numpy()
-    print(f"{sum(converged)} of {len(found)} converged; smallest of {p.size} p-values {p.min():.3f}")
+    print(
+        f"{sum(converged)} of {len(found)} converged; smallest of {p.size} p-values {p.min():.3f}"
+    )
     if p.min() < 0.05 / p.size:
         sys.exit("The truth's places are not uniform")
 

@@ -1,4 +1,4 @@
-"""How often default fits' 95% intervals hold the truth: python -m validation.coverage [MODEL ...]"""
+"""How often default fits' 95% intervals hold the truth: python -m validation.coverage"""
 
 import argparse
 import sys

@@ -19,19 +19,6 @@ from pyjm.analysis.scores import Calibration, Roc, Score, describe
 from pyjm.errors import InputError, check_whole_number, count
 from pyjm.model.linear import Array
 
-__all__ = [
-    "Calibration",
-    "Roc",
-    "Score",
-    "Window",
-    "auc",
-    "brier",
-    "calibration",
-    "concordance_index",
-    "integrated_brier",
-    "roc",
-]
-
 _ROUNDING = 1e-9
 _SPAN = 0.75  # the share of subjects in each local fit, as in R's loess
 _EXACT_POINTS = 500  # past this many distinct risks the calibration curve is interpolated

@@ -1,11 +1,5 @@
-"""The Cox model with Efron's ties, and what R's ``summary.coxph`` reports of it.
+"""The Cox model with Efron's ties, and what R's ``summary.coxph`` reports of it."""
 
-lifelines gives the first estimate. It has no offset and no score test, its clustered errors are
-wrong on start/stop rows, and it can stop early or diverge. So the partial likelihood's derivatives
-are worked out here, and Newton's method has the last word.
-"""
-
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -19,8 +13,6 @@ from pyjm.design.events import Events
 from pyjm.design.identifiability import require_full_rank
 from pyjm.errors import InputError, listing
 from pyjm.model.linear import Array
-
-_LIFELINES_ROWS = 3000  # past this it takes seconds, and Newton's method starts from zero
 
 
 @dataclass(frozen=True)
@@ -61,12 +53,7 @@ def fit_cox(events: Events) -> CoxEstimates:
 
     null = derivatives(np.zeros(X.shape[1]))
     _require_information(null.information, to_user * centred.std().to_numpy()[:, None], events)
-    beta = np.zeros(X.shape[1])
-    if X.size and len(X) <= _LIFELINES_ROWS:
-        beta = _lifelines_estimate(X, first, last, events)
-    if not derivatives(beta).log_likelihood >= null.log_likelihood:
-        beta = np.zeros_like(beta)
-    beta, fitted = _newton(derivatives, beta)
+    beta, fitted = _newton(derivatives, np.zeros(X.shape[1]))
 
     cluster = events.clusters()
     covariance = np.linalg.inv(fitted.information)
@@ -133,25 +120,6 @@ def _newton(
     raise InputError(
         "The Cox model did not converge. Look for extreme values in the covariates and the offset."
     )
-
-
-def _lifelines_estimate(X: Array, first: Array, last: Array, events: Events) -> Array:
-    from lifelines import CoxPHFitter, CoxTimeVaryingFitter  # a second, which a joint fit saves
-    from lifelines.exceptions import ConvergenceError
-
-    # Numbered event times leave lifelines nothing to misread.
-    rows = pd.DataFrame(X).add_prefix("x").assign(stop=last, event=events.times.is_exact)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # about its use of pandas, and checks already made
-        try:
-            if events.surv.is_start_stop:
-                fit = CoxTimeVaryingFitter().fit(rows.assign(start=first), "event")
-            else:
-                rows = rows.assign(stratum=events.stratum)
-                fit = CoxPHFitter().fit(rows, "stop", "event", strata="stratum")
-        except (ConvergenceError, ZeroDivisionError, np.linalg.LinAlgError):
-            return np.zeros(X.shape[1])
-    return fit.params_.to_numpy()
 
 
 class RiskSets:

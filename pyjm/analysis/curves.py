@@ -7,7 +7,6 @@ import pandas as pd
 from numpyro.diagnostics import autocorrelation
 
 from pyjm.analysis.posterior import band, by_chain
-from pyjm.analysis.product_limit import product_limit
 from pyjm.design.baselines import Baseline
 from pyjm.model.linear import Array
 
@@ -61,12 +60,6 @@ def baseline_hazards(
         hazard = np.exp(coefficients @ baseline.basis(grid, s).dense().T)
         curves.append(pd.DataFrame({"stratum": name, "time": grid}).join(band(hazard, level)))
     return pd.concat(curves, ignore_index=True)
-
-
-def kaplan_meier(entry: Array, time: Array, event: Array, at: Array) -> Array:
-    """The product-limit estimate of survival, for subjects who are at risk from their entry."""
-    estimate = product_limit(time, event, np.where(entry > 0, entry, -1))
-    return estimate.survival[estimate.times.searchsorted(at, "right")]
 
 
 def against_replicates(x: Array, observed: Array, replicates: Array, level: float) -> pd.DataFrame:

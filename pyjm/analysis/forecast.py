@@ -15,13 +15,14 @@ from pyjm.analysis.replicates import joint_errors, levels_at
 from pyjm.analysis.strays import warn_of_strays
 from pyjm.design.binary_newdata import BinarySubjects
 from pyjm.design.cohort import Cohort, Visits
-from pyjm.design.curves import Curve, History, moments
+from pyjm.design.curves import Curve, History
 from pyjm.design.hazard import HazardModel
 from pyjm.design.intervals import Intervals
 from pyjm.design.joint_errors import ErrorsModel
 from pyjm.design.newdata import NewSubjects, outlook
 from pyjm.design.outcomes import MarkerModel
-from pyjm.errors import DataWarning, InputError, check_whole_number, warn
+from pyjm.design.timeline import moments
+from pyjm.errors import DataWarning, InputError, check_seed, check_whole_number, warn
 from pyjm.inference.effects import Conditioner, Effects, Known
 from pyjm.inference.integration import Integrator
 from pyjm.inference.visits import VisitTable
@@ -47,7 +48,7 @@ class Options:
     def __post_init__(self) -> None:
         tail_probabilities(self.level)
         check_whole_number("draws", self.draws, 1, 100_000)
-        check_whole_number("seed", self.seed, 0, 2**128)
+        check_seed(self.seed)
 
 
 @dataclass(frozen=True)

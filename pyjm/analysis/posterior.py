@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyjm.errors import InputError, unknown
+from pyjm.errors import InputError, check_choice, unknown
 from pyjm.inference.diagnostics import diagnose, monte_carlo_error
 from pyjm.model.linear import Array
 
@@ -23,8 +23,7 @@ class Posterior:
     names: Mapping[str, Sequence[str]]
 
     def frame(self, block: str) -> pd.DataFrame:
-        if not isinstance(block, str) or block not in self.names:
-            raise unknown("block", block, self.names)
+        check_choice("block", block, self.names)
         chains, draws, size = self.values[block].shape
         index = pd.MultiIndex.from_product([range(chains), range(draws)], names=["chain", "draw"])
         values = self.values[block].reshape(chains * draws, size)
@@ -78,8 +77,7 @@ def percent(probability: float) -> str:
 def interval_ends(values: Array, level: float, kind: str = "quantile") -> Array:
     """The (2, p) credible limits of (draws, p) values: with equal tails, or the shortest."""
     tails = tail_probabilities(level)
-    if not (isinstance(kind, str) and kind in INTERVALS):
-        raise unknown("interval", kind, INTERVALS)
+    check_choice("interval", kind, INTERVALS)
     if kind == "quantile":
         return np.quantile(values, tails, axis=0)
     ordered, size = np.sort(values, axis=0), len(values)

@@ -26,3 +26,9 @@ def product_limit(
     at_risk = entered - np.cumsum(leaving) + (events if others_leave_first else leaving)
     hazard = events / np.maximum(at_risk, np.maximum(events, 1))
     return ProductLimit(times, hazard, np.cumprod(np.append(1, 1 - hazard)))
+
+
+def kaplan_meier(entry: Array, time: Array, event: Array, at: Array) -> Array:
+    """The product-limit estimate of survival, for subjects who are at risk from their entry."""
+    estimate = product_limit(time, event, np.where(entry > 0, entry, -1))
+    return estimate.survival[estimate.times.searchsorted(at, "right")]

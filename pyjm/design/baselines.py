@@ -9,7 +9,7 @@ import numpy as np
 from scipy.interpolate import BSpline
 
 from pyjm.design.intervals import Intervals
-from pyjm.errors import InputError, check_whole_number, listing, unknown
+from pyjm.errors import InputError, check_choice, check_whole_number, listing
 from pyjm.model.hazard import BandedBasis
 from pyjm.model.linear import Array
 
@@ -124,8 +124,7 @@ class Baseline:
 
     @classmethod
     def over(cls, intervals: Intervals, stratum: Array, name: str, knots: Any) -> "Baseline":
-        if not isinstance(name, str) or name not in KINDS:
-            raise unknown("baseline hazard", name, KINDS)
+        check_choice("baseline hazard", name, KINDS)
         kind, placed = KINDS[name], []
         knots = kind.default_knots if knots is None else knots
         for s in range(stratum.max() + 1):

@@ -68,6 +68,12 @@ class BinaryEventModel:
         return self.levels[-1] if self.levels else "1"
 
     @property
+    def in_words(self) -> str:
+        """``macrosomia = 1``, or ``status != "alive"``."""
+        is_condition = isinstance(self.response, Call) and self.label in ("1", "TRUE")
+        return self.name if is_condition else f"{self.name} = {self.label}"
+
+    @property
     def response_columns(self) -> Sequence[str]:
         return columns_in(self.response)
 

@@ -13,8 +13,9 @@ from pyjm.design.outcomes import Outcome
 from pyjm.design.subjects import match_subjects
 from pyjm.design.tables import Table
 from pyjm.design.transitions import SAME_TIME, Process, learn_process
-from pyjm.errors import DataWarning, InputError, count, listing, unknown, warn
+from pyjm.errors import DataWarning, InputError, check_choice, count, listing, warn
 from pyjm.formula import Factor, Formula, read_column
+from pyjm.formula.columns import no_column
 from pyjm.model.linear import Array
 
 LATE_VISITS = ("error", "drop", "keep")
@@ -123,8 +124,7 @@ def join(
     late_visits: str,
     recurrent: str | None,
 ) -> Cohort:
-    if not isinstance(late_visits, str) or late_visits not in LATE_VISITS:
-        raise unknown("choice of late_visits", late_visits, LATE_VISITS)
+    check_choice("choice of late_visits", late_visits, LATE_VISITS)
     roster, incomplete = matched(outcomes, with_ids(events, outcomes[0].group), time_var)
     cohort = _assembled(roster, recurrent)
     needed = [outcome.covariates for outcome in outcomes]
@@ -206,7 +206,8 @@ def keyed_by(event_table: Table, name: str) -> Table:
     if name not in event_table.frame:
         raise InputError(
             f"The event table has no column {name!r} to join it to the measurements by. If the "
-            "subjects' id has another name there, add + cluster(that_name) to the event formula."
+            "subjects' id has another name there, add + cluster(that_name) to the event formula. "
+            f"{no_column(name, event_table.frame)}"
         )
     return replace(event_table, id_column=name)
 

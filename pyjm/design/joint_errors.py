@@ -12,7 +12,7 @@ from pyjm.design.cohort import Visits
 from pyjm.design.outcomes import Outcome
 from pyjm.design.subjects import match_subjects
 from pyjm.design.tables import Table
-from pyjm.errors import DataWarning, InputError, count, listing, unknown, warn
+from pyjm.errors import DataWarning, InputError, check_choice, count, listing, unknown, warn
 from pyjm.formula import Factor, as_factor, read_column
 from pyjm.formula.values import with_levels
 from pyjm.model.linear import Array
@@ -52,10 +52,8 @@ class JointErrors:
         return super().__new__(cls)
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.tails, str) and self.tails in _HAS_TAILS):
-            raise unknown("choice of tails", self.tails, _HAS_TAILS)
-        if not (self.skew is None or (isinstance(self.skew, str) and self.skew in SKEWS)):
-            raise unknown("skew", self.skew, [None, *SKEWS])
+        check_choice("choice of tails", self.tails, _HAS_TAILS)
+        check_choice("skew", self.skew, [None, *SKEWS])
         if not isinstance(self.by, str | None):
             raise InputError(f"by must be the name of a column, not a {type(self.by).__name__}.")
 
@@ -173,7 +171,7 @@ def _level_means(
 
 
 def _labels(table: Table, by: str) -> Factor:
-    table.column(by)
+    table.check_case(by)
     with table.blamed():
         labels = as_factor(read_column(table.frame, by, trust_text=True))
     if (is_missing := labels.codes < 0).any():

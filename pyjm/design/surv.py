@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pyjm.design.tables import Table
-from pyjm.errors import InputError, listing, unknown
+from pyjm.errors import InputError, check_choice, listing
 from pyjm.formula import (
     Call,
     Expr,
@@ -75,8 +75,7 @@ class Surv:
         kind = constant(arguments.pop("type")) if "type" in arguments else None
         if kind is None:
             kind = "counting" if len(arguments) == 3 else "right"
-        if not isinstance(kind, str) or kind not in _TYPES:
-            raise unknown("Surv type", kind, _TYPES)
+        check_choice("Surv type", kind, _TYPES)
         wanted, _ = _TYPES[kind]
         if "time2" not in wanted and "time2" in arguments and "event" not in arguments:
             arguments["event"] = arguments.pop("time2")

@@ -8,11 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyjm.errors import InputError, count, listing, unknown
+from pyjm.errors import InputError, count, listing
 from pyjm.formula import Call, Expr, Factor, Name, Terms, columns_in, read_column
+from pyjm.formula.columns import no_column, refuse_case_variants
 from pyjm.formula.syntax import walk
 from pyjm.formula.values import alphabetical
 from pyjm.model.linear import Array
+
+_DECLARED = ("category", "dictionary")  # the types whose levels the user has chosen
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,7 @@ class Table:
             frame = frame[has_values]
         if frame.empty:
             raise InputError(f"There are no rows in {title}.")
+        _refuse_repeated_header(frame, title)
         return cls(frame, data, title, id_column)
 
     def __len__(self) -> int:
@@ -57,12 +61,7 @@ class Table:
             if name not in self.frame.columns:
                 if name in self.original.index.names:
                     raise InputError(f"{name!r} is in the index, not a column. Use reset_index().")
-                if len(self.frame.columns) == 1:
-                    raise InputError(
-                        f"There is one column only, {self.frame.columns[0]!r}. Was the file read "
-                        "with the right sep= and skiprows=?"
-                    )
-                raise unknown("column", name, self.frame.columns)
+                raise no_column(name, self.frame)
             if not isinstance(column := self.frame[name], pd.Series):
                 raise InputError(f"Two columns are called {name!r}. Rename or remove one.")
         return column
@@ -92,8 +91,16 @@ class Table:
         if not (isinstance(expr, Name) and expr.name in self.frame):
             return False
         value = read_column(self.frame, expr.name)
-        has_order = str(self.frame[expr.name].dtype).startswith(("category", "dictionary"))
+        has_order = str(self.frame[expr.name].dtype).startswith(_DECLARED)
         return isinstance(value, Factor) and not (value.logical or has_order)
+
+    def check_case(self, name: str) -> None:
+        """Of a column of labels, such as ids, in which "p2" and "P2" would be taken for two."""
+        column = self.column(name)
+        if not (column.dtype.kind in "biuf" or str(column.dtype).startswith(_DECLARED)):
+            first = np.unique(self.codes(name), return_index=True)[1]
+            with self.blamed():
+                refuse_case_variants((str(v).strip() for v in column.iloc[first].dropna()), name)
 
     def gaps(self, *parts: Terms | Expr) -> pd.DataFrame:
         """Where each column that the parts read is missing, unless they ask that with is.na()."""
@@ -143,6 +150,18 @@ class Table:
                 f"{self.where(is_bad.any(axis=1))}. Check for the log of zero or of a negative "
                 "number, or a division by zero; correct those values or set them to missing."
             )
+
+
+def _refuse_repeated_header(frame: pd.DataFrame, title: str) -> None:
+    """Files that were pasted together have one, and it turns every column into text."""
+    if frame.select_dtypes("number").count().any():
+        return
+    is_header = (frame.astype(str).to_numpy() == frame.columns.to_numpy()).sum(axis=1) > 1
+    if is_header.any():
+        raise InputError(
+            f"In {title}, the row at iloc {listing(frame.index[is_header])} repeats the header. "
+            "Remove it from the file."
+        )
 
 
 def _to_pandas(data: Any) -> pd.DataFrame:

@@ -9,7 +9,7 @@ import numpy as np
 
 from pyjm.design.curves import Curve
 from pyjm.design.outcomes import Outcome
-from pyjm.errors import InputError, count, listing, unknown
+from pyjm.errors import InputError, check_choice, count, listing, unknown
 from pyjm.formula import (
     Call,
     Design,
@@ -119,8 +119,7 @@ def read_terms(
     transforms = _by_key("trans_funs", trans_funs, "term", keys)
     modifiers = _by_key("interactions", interactions, "term", keys)
     for transform in transforms.values():
-        if not isinstance(transform, str) or transform not in TRANSFORMS:
-            raise unknown("function in trans_funs", transform, TRANSFORMS)
+        check_choice("function in trans_funs", transform, TRANSFORMS)
     return [
         replace(t, transform=transforms.get(t.key, "identity"), interaction=modifiers.get(t.key))
         for t in terms

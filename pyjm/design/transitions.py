@@ -14,7 +14,7 @@ import pandas as pd
 from pyjm.design.events import MAX_BASELINES, Events
 from pyjm.design.tables import Table
 from pyjm.design.timeline import Timeline, moments
-from pyjm.errors import InputError, unknown
+from pyjm.errors import InputError, check_choice
 from pyjm.formula.values import label_of
 from pyjm.model.linear import Array
 
@@ -128,8 +128,7 @@ class Process:
 
 
 def learn_process(events: Events, subject: Array, recurrent: Any) -> Process:
-    if not (recurrent is None or (isinstance(recurrent, str) and recurrent in CLOCKS)):
-        raise unknown("choice of recurrent", recurrent, CLOCKS)
+    check_choice("choice of recurrent", recurrent, [None, *CLOCKS])
     rows = _timeline(events, subject)
     states = () if recurrent else _state_columns(events, rows)
     marks = states or _marking_strata(events, rows, recurrent)

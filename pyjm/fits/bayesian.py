@@ -11,8 +11,15 @@ import pandas as pd
 
 from pyjm.analysis.posterior import Posterior
 from pyjm.analysis.summary import Summary
-from pyjm.errors import ConvergenceWarning, InputError, check_whole_number, unknown, warn
+from pyjm.errors import (
+    ConvergenceWarning,
+    InputError,
+    check_choice,
+    check_whole_number,
+    warn,
+)
 from pyjm.fits import convergence, figures, storage
+from pyjm.fits.causes import likely_causes
 from pyjm.fits.keywords import check_keywords, checks_keywords
 from pyjm.fits.naming import block_names
 from pyjm.fits.record import Data, Record
@@ -102,8 +109,7 @@ class BayesianFit:
             binary event ``"forest"`` and ``"link"``. docs/results.md lists their options.
         """
         plots = {plot.__name__: plot for plot in self._plots}
-        if not isinstance(which, str) or which not in plots:
-            raise unknown("plot", which, plots)
+        check_choice("plot", which, plots)
         check_keywords(options, list(inspect.signature(plots[which]).parameters)[1:])
         values, draw = plots[which](self, **options)
         return values if return_values else draw(values)
@@ -140,7 +146,9 @@ class BayesianFit:
     def _finish(self, run: Draws) -> None:
         self._finished = run
         if not run.converged:
-            warn(convergence.advice(run, self._reported(run.judged).columns), ConvergenceWarning)
+            names = self._reported(run.judged).columns
+            causes = likely_causes(self._record, self._data, run)
+            warn(convergence.advice(run, names, causes), ConvergenceWarning)
 
     def _updated(self, fitter: Callable[..., Any], changes: Mapping[str, Any]) -> Self:
         arguments = {**copy.deepcopy(self._record.calls[fitter.__name__]), **self._data.inputs}

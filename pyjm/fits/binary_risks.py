@@ -13,7 +13,6 @@ from pyjm.design.tables import Table
 from pyjm.errors import InputError
 from pyjm.fits import event_prediction
 from pyjm.fits.binary import BinaryResults
-from pyjm.fits.figures import event_in_words
 from pyjm.fits.record import Record
 from pyjm.fits.validation import CrossValidation
 from pyjm.model.linear import Array
@@ -43,7 +42,7 @@ def binary_answers(
             events.append(new.data.event == 1)
             chances.append(event_prediction.chances(own, new, options))
     draws = min(map(len, chances))
-    outcomes = Outcomes(np.concatenate(events), event_in_words(fits[0]._record.binary.event))
+    outcomes = Outcomes(np.concatenate(events), fits[0]._record.binary.event.in_words)
     return outcomes, np.hstack([part[:draws] for part in chances])
 
 

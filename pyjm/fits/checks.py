@@ -12,7 +12,7 @@ from pyjm.design.cohort import visit_times
 from pyjm.design.intervals import risk_intervals
 from pyjm.design.newdata import NewSubjects
 from pyjm.design.subjects import places_among
-from pyjm.errors import InputError, check_switch, unknown
+from pyjm.errors import InputError, check_choice, check_switch
 from pyjm.fits.arguments import hazard_of, read_times, time_variable
 from pyjm.fits.record import Data
 from pyjm.inference.effects import Effects, Known
@@ -46,8 +46,7 @@ def effect_moments(fit: "SampledFit", data: Data) -> Array:
 
 def fitted_values(fit: "SampledFit", outcome: str | int, kind: str) -> pd.DataFrame:
     """The columns residual, fitted and scale, with the user's index and in the user's order."""
-    if not isinstance(kind, str) or kind not in ("subject", "population"):
-        raise unknown("type", kind, ("subject", "population"))
+    check_choice("type", kind, ("subject", "population"))
     k, forecaster = fit._place(outcome), fit._forecaster
     visits, theta = fit._data.visits[k], forecaster.theta
     data, table = visits.outcome.measurements(visits.subject), visits.outcome.table

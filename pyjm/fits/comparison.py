@@ -7,7 +7,15 @@ import pandas as pd
 
 from pyjm.analysis.criteria import Criteria, criteria
 from pyjm.analysis.parameters import centre, parameters
-from pyjm.errors import DataWarning, InputError, check_switch, check_whole_number, count, warn
+from pyjm.errors import (
+    DataWarning,
+    InputError,
+    check_seed,
+    check_switch,
+    check_whole_number,
+    count,
+    warn,
+)
 from pyjm.fits.bayesian import BayesianFit
 from pyjm.fits.checks import own_known
 from pyjm.fits.sampled import SampledFit
@@ -53,7 +61,7 @@ def compare_jm(
     """
     check_switch("pointwise", pointwise)
     check_whole_number("draws", draws, 1, 100_000)
-    check_whole_number("seed", seed, 0, 2**128)
+    check_seed(seed)
     models: dict[str, Any] = {f"fit{j + 1}": fit for j, fit in enumerate(fits)}
     if not (models or named) or models.keys() & named.keys():
         raise InputError("Give at least one fit, and give each a name of its own.")

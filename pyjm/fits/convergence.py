@@ -25,7 +25,7 @@ def judged_blocks(run: Draws) -> list[str]:
     return [block for block in run.judged if block in run.draws and run.draws[block].size]
 
 
-def advice(run: Draws, names: Sequence[str]) -> str:
+def advice(run: Draws, names: Sequence[str], causes: Sequence[str]) -> str:
     """The warning for a run that has not converged."""
     rhat, bulk, tail = run.diagnostics
     ess = np.nan_to_num(np.minimum(bulk, tail))
@@ -46,8 +46,10 @@ def advice(run: Draws, names: Sequence[str]) -> str:
             f"There were {count(run.divergences, 'divergence')}, so the estimates may be biased; "
             f"the parameters that mix worst are {listing(names[j] for j in np.argsort(ess)[:3])}."
         )
-    parts.append(
-        "If longer chains do not help, the data say little about part of the model: try fewer "
-        "random effects or association terms, or tighter priors."
+    otherwise = (
+        "the data say little about part of the model: try fewer random effects or association "
+        "terms, or tighter priors."
     )
-    return " ".join(parts)
+    lines = "".join(f"\n- {cause}" for cause in causes)
+    ending = f"the likely cause is this:{lines}" if causes else otherwise
+    return " ".join([*parts, f"If longer chains do not help, {ending}"])

@@ -15,7 +15,7 @@ from pyjm.analysis.posterior import tail_probabilities
 from pyjm.analysis.report import Report, Section, number, p_value, reference_lines
 from pyjm.design.cohort import EventRows
 from pyjm.design.events import Events, read_events
-from pyjm.errors import DataWarning, InputError, count, listing, unknown, warn
+from pyjm.errors import DataWarning, InputError, check_choice, count, listing, warn
 from pyjm.fits.keywords import checks_keywords
 from pyjm.model.linear import Array
 
@@ -61,8 +61,7 @@ def survreg(formula: str, data: Any, dist: str = "weibull") -> "SurvregFit":
         ``"weibull"``, ``"exponential"``, ``"lognormal"`` or ``"loglogistic"``. It plays no part
         in a joint model, which is always a relative-risk model.
     """
-    if not isinstance(dist, str) or dist not in DISTRIBUTIONS:
-        raise unknown("distribution", dist, DISTRIBUTIONS)
+    check_choice("distribution", dist, DISTRIBUTIONS)
     events = read_events(formula, data)
     if events.surv.is_start_stop:
         raise InputError("survreg cannot take start/stop rows. Use cox_fit().")

@@ -10,11 +10,10 @@ import pandas as pd
 
 from pyjm.analysis import curves
 from pyjm.analysis.posterior import percent
-from pyjm.design.binary_events import BinaryEventModel
-from pyjm.errors import InputError, unknown
+from pyjm.errors import InputError, check_choice
 from pyjm.fits import checks, overlays, predictive
 from pyjm.fits.arguments import hazard_of
-from pyjm.formula import Call, deparse
+from pyjm.formula import deparse
 from pyjm.model.joint import REPORTED
 from pyjm.plots import chains, effects, subjects
 from pyjm.plots import checks as check_plots
@@ -92,7 +91,7 @@ def qq(fit: "SampledFit", level: float = 0.95, seed: int = 1) -> Plot:
 def link(fit: "BayesianFit", groups: int = 10, level: float = 0.95, seed: int = 1) -> Plot:
     assert fit._record.binary is not None
     values = overlays.link_curve(fit, groups, level, seed)
-    event = event_in_words(fit._record.binary.event)
+    event = fit._record.binary.event.in_words
     draw = partial(overlay_plots.link, event=event, interval=_interval(level))
     return Plot(values, draw)
 
@@ -140,8 +139,7 @@ def tv_effect(
             "This fit has no time-varying effect. Add one with interactions=, as in "
             '{"y_value": "~ 0 + tve(time, df = 8)"}.'
         )
-    if scale not in ("log", "hr"):
-        raise unknown("scale", scale, ("log", "hr"))
+    check_choice("scale", scale, ("log", "hr"))
     first, last = hazard_of(fit).follow_up
     if cut_time is not None and not (isinstance(cut_time, Real) and cut_time > first):
         raise InputError(f"cut_time must be a time after {first:g}, not {cut_time!r}.")
@@ -165,12 +163,6 @@ OF_CHAINS = (trace, density, autocorr)
 OF_ANY_FIT = (*OF_CHAINS, residuals, qq, mean_curves, trajectories, ppc_markers)
 OF_HAZARD = (baseline_hazard, forest, tv_effect, ppc_survival)
 OF_BINARY = (link, forest)
-
-
-def event_in_words(event: BinaryEventModel) -> str:
-    """``macrosomia = 1``, or ``status != "alive"``."""
-    is_condition = isinstance(event.response, Call) and event.label in ("1", "TRUE")
-    return event.name if is_condition else f"{event.name} = {event.label}"
 
 
 def _chosen(fit: "BayesianFit", parameters: Parameters) -> pd.DataFrame:

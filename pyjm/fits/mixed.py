@@ -10,6 +10,7 @@ import pandas as pd
 from pyjm.design.cohort import Visits
 from pyjm.design.joint_errors import JointErrors, learn_errors
 from pyjm.design.outcomes import independent_pairs, read_outcomes
+from pyjm.design.outliers import warn_of_outliers
 from pyjm.design.subjects import match_subjects
 from pyjm.errors import InputError, check_switch, listing
 from pyjm.fits.keywords import checks_keywords
@@ -94,6 +95,9 @@ def mvglmer(
     if joined := learn_errors(errors, visits):
         visits = joined.in_order(visits)
     markers = [own.outcome.marker_input(own.subject) for own in visits]
+    for outcome, marker in zip((own.outcome for own in visits), markers, strict=True):
+        if outcome.family.is_normal and not (joined and joined.law.has_tails):
+            warn_of_outliers(outcome, marker.data)
 
     call = {
         "formulas": [outcome.formula.text for outcome in outcomes],

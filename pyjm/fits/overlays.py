@@ -16,7 +16,7 @@ from pyjm.analysis.curves import POINTS, against_replicates
 from pyjm.analysis.parameters import parameters
 from pyjm.analysis.posterior import band, tail_probabilities
 from pyjm.design.curves import Curve, History
-from pyjm.errors import check_whole_number
+from pyjm.errors import check_seed, check_whole_number
 from pyjm.fits import checks, simulation
 from pyjm.inference.chances import LinkTable, link_scale
 from pyjm.inference.effects import evenly
@@ -134,7 +134,7 @@ def _rates(
 
 
 def _generator(seed: int) -> np.random.Generator:
-    check_whole_number("seed", seed, 0, 2**128)
+    check_seed(seed)
     return np.random.default_rng(seed)
 
 

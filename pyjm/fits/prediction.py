@@ -16,7 +16,7 @@ from pyjm.design.hazard import HazardModel
 from pyjm.design.newdata import NewSubjects, entry_times, is_after, read_new
 from pyjm.design.subjects import places_among
 from pyjm.design.transitions import EVENT_FREE
-from pyjm.errors import InputError, count, unknown
+from pyjm.errors import InputError, check_choice, count
 from pyjm.fits.arguments import hazard_of, landmarks, read_time, read_times, time_variable
 from pyjm.fits.keywords import checks_keywords
 from pyjm.model.linear import Array
@@ -114,8 +114,7 @@ class SurvivalPrediction(Report):
         ``id`` is one subject or a list of them, and by default the first six. ``which="visits"``
         gives one subject a panel for each visit, with what was known by then.
         """
-        if not isinstance(which, str) or which not in ("history", "visits"):
-            raise unknown("plot", which, ("history", "visits"))
+        check_choice("plot", which, ("history", "visits"))
         ids = self._new.ids
         places = range(min(len(ids), _PANELS)) if id is None else places_among(ids, np.ravel(id))
         if len(places) > (most := 1 if which == "visits" else 2 * _PANELS):

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from pyjm.analysis.curves import POINTS, against_replicates, kaplan_meier
+from pyjm.analysis.curves import POINTS, against_replicates
+from pyjm.analysis.product_limit import kaplan_meier
 from pyjm.errors import InputError
 from pyjm.fits.simulation import observed_first_events
 from pyjm.model.linear import Array

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pyjm.analysis.forecast import Forecaster
-from pyjm.errors import unknown
+from pyjm.errors import check_choice, unknown
 from pyjm.fits import checks, figures, prediction, simulation
 from pyjm.fits.bayesian import BayesianFit
 from pyjm.fits.keywords import checks_keywords
@@ -32,8 +32,7 @@ class SampledFit(BayesianFit):
     @checks_keywords
     def ranef(self, statistic: str = "mean") -> pd.DataFrame:
         """Each subject's posterior ``"mean"`` or ``"sd"`` of each random effect."""
-        if statistic not in ("mean", "sd"):
-            raise unknown("statistic", statistic, ("mean", "sd"))
+        check_choice("statistic", statistic, ("mean", "sd"))
         values = self._effects[("mean", "sd").index(statistic)].T
         return pd.DataFrame(
             values, index=self._data.ids, columns=random_names(self._record), copy=True

@@ -14,7 +14,7 @@ from pyjm.analysis import accuracy, binary_accuracy, scores
 from pyjm.analysis.accuracy import Window
 from pyjm.analysis.forecast import Options
 from pyjm.analysis.scores import Score
-from pyjm.errors import InputError, check_switch, unknown
+from pyjm.errors import InputError, check_choice, check_switch
 from pyjm.fits.arguments import check_column_name, read_time
 from pyjm.fits.binary_risks import binary_answers, has_binary_event
 from pyjm.fits.keywords import checks_keywords
@@ -195,8 +195,7 @@ def _prepare(
             f"t_horiz is a time, and must be after t_start, but {t_horiz:g} ≤ {t_start:g}."
         )
     interval_censored = keywords.get("interval_censored", "error")
-    if not isinstance(interval_censored, str) or interval_censored not in ("error", "midpoint"):
-        raise unknown("choice of interval_censored", interval_censored, ("error", "midpoint"))
+    check_choice("choice of interval_censored", interval_censored, ("error", "midpoint"))
     question = Question(
         t_start,
         _horizons(t_start, t_horiz, horizons),

@@ -7,16 +7,18 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from pyjm.analysis.curves import kaplan_meier
 from pyjm.analysis.forecast import with_ids
+from pyjm.analysis.product_limit import kaplan_meier
 from pyjm.analysis.replicates import joint_errors
 from pyjm.design.cohort import Cohort
 from pyjm.design.intervals import Intervals, risk_intervals
-from pyjm.errors import InputError, check_whole_number, unknown
+from pyjm.design.timeline import moments
+from pyjm.errors import InputError, check_choice, check_seed, check_whole_number
 from pyjm.fits.arguments import hazard_of
 from pyjm.fits.checks import own_known
 from pyjm.inference.chances import LinkTable, one_subject, predictors
-from pyjm.inference.effects import LANES, Batch, Effects, in_threads
+from pyjm.inference.effects import LANES, Batch, Effects
+from pyjm.inference.threads import for_each_subject
 from pyjm.model.binary import BinaryData
 from pyjm.model.linear import Array
 from pyjm.model.tiles import Parameters
@@ -50,9 +52,8 @@ class Simulated:
 def simulate(fit: "SampledFit", nsim: int, random_effects: str, seed: int) -> Simulated:
     data = fit._data
     check_whole_number("nsim", nsim, 1, _MAX_VALUES // sum(len(v.subject) for v in data.visits))
-    check_whole_number("seed", seed, 0, 2**128)
-    if not isinstance(random_effects, str) or random_effects not in ("new", "fitted"):
-        raise unknown("choice of random_effects", random_effects, ("new", "fitted"))
+    check_seed(seed)
+    check_choice("choice of random_effects", random_effects, ("new", "fitted"))
     rng = np.random.default_rng(seed)
     theta, b = (_new_effects if random_effects == "new" else fitted_effects)(fit, nsim, rng)
     measurements = _marker_replicates(fit, theta, b, rng)
@@ -200,7 +201,7 @@ def _first_events(
             raise InputError(OUTSIDE_DOMAIN)
         return times.min(axis=0), cohort.transition[own.row][times.argmin(axis=0)]
 
-    time, cause = np.transpose(in_threads(of_subject, len(observed)), (1, 2, 0))
+    time, cause = np.transpose(for_each_subject(of_subject, len(observed)), (1, 2, 0))
     censoring = _censoring_times(cohort.entry, observed, has_event, rng.uniform(size=time.shape))
     return np.minimum(time, censoring), np.where(time <= censoring, cause, -1).astype(int)
 
@@ -209,7 +210,7 @@ def _drawn_out(intervals: Intervals, cohort: Cohort, end: float) -> Intervals:
     """Time at risk up to the first event, with each transition's last row run on to ``end``."""
     observed, _ = observed_first_events(cohort)
     intervals = intervals[(intervals.start < observed[intervals.subject]) | (intervals.start == 0)]
-    is_last = np.diff(intervals.subject + 1j * cohort.transition[intervals.row], append=-1) != 0
+    is_last = np.diff(moments(intervals.subject, cohort.transition[intervals.row]), append=-1) != 0
     is_last &= intervals.stop >= observed[intervals.subject]
     never = np.zeros(len(intervals), bool)
     return replace(

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 FORMAT = 2
 MAX_BYTES = 16 * 2**30  # once unpacked
-_HEADER, _CONTENT = "header.json", "pyjm fit"
+_HEADER, _CHECKS, _CONTENT = "header.json", "checks.json", "pyjm fit"
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,11 @@ def save(fit: "BayesianFit", path: Any, include_data: bool) -> None:
         for name, values in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, values, allow_pickle=False)
+        archive.writestr(_CHECKS, json.dumps(_crcs(archive)))
+
+
+def _crcs(archive: zipfile.ZipFile) -> dict[str, int]:
+    return {m.filename: m.CRC for m in archive.infolist() if m.filename != _CHECKS}
 
 
 @contextmanager
@@ -106,6 +111,10 @@ def read(path: Any) -> Contents:
 def _header(archive: zipfile.ZipFile) -> dict[str, Any]:
     if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
         raise ValueError(f"it unpacks to over {MAX_BYTES // 2**30} GB, which is the limit")
+    # A zip program gives an edited member a new CRC, so the original ones are kept as well.
+    saved = json.loads(archive.read(_CHECKS)) if _CHECKS in archive.namelist() else {}
+    if not saved.items() <= _crcs(archive).items():
+        raise ValueError("it was edited after it was saved")
     header = json.loads(archive.read(_HEADER))
     if header["content"] != _CONTENT or header["format"] < 1:
         raise ValueError("its header is of something else")

@@ -10,7 +10,7 @@ import pandas as pd
 from pyjm.design.events import Events
 from pyjm.design.subjects import match_subjects, places_among
 from pyjm.design.tables import Table
-from pyjm.errors import InputError, check_whole_number
+from pyjm.errors import InputError, check_seed, check_whole_number
 from pyjm.fits.arguments import check_column_name
 from pyjm.fits.binary import BinaryFit
 from pyjm.fits.event import CoxFit, cox_fit
@@ -18,6 +18,7 @@ from pyjm.fits.joint import BinaryJointFit, JointFit
 from pyjm.fits.keywords import checks_keywords
 from pyjm.fits.loading import event_fit
 from pyjm.fits.record import Data
+from pyjm.formula.columns import no_column
 from pyjm.model.linear import Array
 
 Fit = JointFit | BinaryJointFit | CoxFit | BinaryFit
@@ -57,7 +58,7 @@ def cross_validate(
     The same subjects and seed give the same folds, so two models can be compared on them.
     ``id_var`` names a Cox model's id column, unless that is its ``cluster()`` or is called ``id``.
     """
-    check_whole_number("seed", seed, 0, 2**128)
+    check_seed(seed)
     check_column_name("id_var", id_var)
     ids, subject = _subjects(fit, id_var)
     check_whole_number("folds", folds, 2, min(len(ids), 1000))
@@ -118,6 +119,8 @@ def cox_id_column(events: Events, table: Table, id_var: str | None) -> str | Non
     name = id_var or events.formula.cluster or ("id" if "id" in table.frame else None)
     if name is None:
         columns = [column for column in events.surv.columns if column in table.frame]
+        if not columns:
+            raise no_column(events.surv.columns[0], table.frame)
         follows_itself = (table.frame[columns] == table.frame[columns].shift()).all(axis=1)
         repeats = table.frame.duplicated(
             [*columns, *(c for c in events.covariates if c in table.frame)]

@@ -6,6 +6,7 @@ import numbers
 import re
 import unicodedata
 from collections import defaultdict
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
@@ -47,12 +48,22 @@ def read_column(data: pd.DataFrame, name: str, *, trust_text: bool = False) -> V
     return _read_objects(column, name, trust_text)
 
 
+def no_column(name: str, data: pd.DataFrame) -> InputError:
+    """The error for a column that is not there, perhaps because its file was misread."""
+    if len(named := [label for label in data if not str(label).startswith("Unnamed: ")]) == 1:
+        return InputError(
+            f"There is no column {name!r}: one column only, {named[0]!r}, has a name. Was the file "
+            "read with the right sep= and skiprows=?"
+        )
+    return unknown("column", name, data.columns)
+
+
 def _find(data: pd.DataFrame, name: str) -> pd.Series:
     if not isinstance(data, pd.DataFrame):
         raise InputError(f"The data must be a pandas DataFrame, not a {type(data).__name__}.")
     positions = [index for index, label in enumerate(data.columns) if str(label) == name]
     if not positions:
-        raise unknown("column", name, data.columns)
+        raise no_column(name, data)
     if len(positions) > 1:
         raise InputError(
             f"The table has {len(positions)} columns called {name!r}. Rename or drop all but one."
@@ -81,7 +92,7 @@ def _read_objects(column: pd.Series, name: str, trust_text: bool) -> Value:
     if not trust_text:
         _refuse_dates(factor, name)
         _refuse_numbers(factor, name)
-        _refuse_case_variants(factor, name)
+        refuse_case_variants(factor.levels, name)
     return factor
 
 
@@ -112,15 +123,14 @@ def _refuse_numbers(text: Factor, name: str) -> None:
     )
 
 
-def _refuse_case_variants(text: Factor, name: str) -> None:
+def refuse_case_variants(values: Iterable[str], name: str) -> None:
     spellings = defaultdict(list)
-    for level in text.levels:
-        spellings[level.casefold()].append(repr(level))
+    for value in values:
+        spellings[value.casefold()].append(repr(value))
     if clashes := [" and ".join(group) for group in spellings.values() if len(group) > 1]:
         raise InputError(
-            f"The column {name!r} has levels that differ only by letter case: {listing(clashes)}. "
-            "Spell them alike. If they are different categories, make the column a Categorical or "
-            "wrap it in factor()."
+            f"The column {name!r} has values that differ only by letter case: {listing(clashes)}. "
+            "Spell them alike. If they really differ, make the column a Categorical."
         )
 
 

@@ -28,7 +28,7 @@ _TOKEN = re.compile(
        | (?P<symbol>%[^%\s]*% | \*\* | :: | [<>=!]= | <- | // | && | \|\| | \S)""",
     re.VERBOSE,
 )
-_PACKAGES = ("base", "stats", "splines", "survival", "JMbayes")
+_PACKAGES = ("base", "stats", "splines", "survival", "JMbayes", "JMbayes2")
 _PYTHON_CONSTANTS = {
     "True": "TRUE",
     "False": "FALSE",

@@ -11,8 +11,8 @@ import numpy as np
 
 from pyjm.errors import InputError
 from pyjm.inference.density import Expansion, Frame, Layout, Point
-from pyjm.inference.hmc import in_chain_threads
 from pyjm.inference.target import Target
+from pyjm.inference.threads import in_threads
 from pyjm.model.joint import Model
 from pyjm.model.linear import Array
 from pyjm.model.transforms import OUTSIDE_DOMAIN
@@ -84,7 +84,7 @@ def _expand_random_effects(target: Target) -> Target:
     nudges[:, span] = np.eye(q).repeat(n, axis=1) * NUDGE
     point = target.at(np.zeros(layout.size))
     for steps_left in reversed(range(10)):
-        own = _slopes(point, in_chain_threads(target.at, point.position + nudges))
+        own = _slopes(point, in_threads(target.at, point.position + nudges))
         curvature = positive_definite(-own.gradient[:, span].reshape(q, q, n).T, floor=1e-3)
         gradient = point.gradient[span].reshape(q, n)
         step = np.linalg.solve(curvature, gradient.T[..., None])[..., 0].T
@@ -92,7 +92,7 @@ def _expand_random_effects(target: Target) -> Target:
             break
         point = _damped_step(target, point, step)
     parents = layout.indices(layout.parents["b"])
-    others = in_chain_threads(lambda j: target.at(nudged(point.position, j)), parents)
+    others = in_threads(lambda j: target.at(nudged(point.position, j)), parents)
     expansion = _expansion(layout, "b", point, own, _slopes(point, others))
     return target.in_frame(
         target.frame._replace(expansions=target.frame.expansions | {"b": expansion})
@@ -163,7 +163,7 @@ def _shared_mode(target: Target, noise: Array) -> tuple[Array, float]:
 def _expand_shared(target: Target, mode: Array, noise: Array) -> Target:
     layout, frame = target.layout, target.frame
     point = _averaged(target, mode, noise)
-    others = in_chain_threads(lambda j: _averaged(target, nudged(mode, j), noise), range(len(mode)))
+    others = in_threads(lambda j: _averaged(target, nudged(mode, j), noise), range(len(mode)))
     slopes = _slopes(point, others)
 
     expansions = dict(frame.expansions)

@@ -5,9 +5,7 @@ same weights give the subject's marginal likelihood. The random numbers do not d
 is in the batch.
 """
 
-import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -18,6 +16,7 @@ from scipy.special import ndtri
 
 from pyjm.inference.laplace import Density, Laplace, regular, with_prior
 from pyjm.inference.programs import COMPILER_OPTIONS
+from pyjm.inference.threads import for_each_subject
 from pyjm.inference.visits import VisitTable
 from pyjm.model.binary import BinaryData
 from pyjm.model.hazard import log_event_within
@@ -177,7 +176,7 @@ class Conditioner:
             noise = shared if is_shared else _proposals(np.random.default_rng([seed, i]), *shape)
             return use(i, self._effects(tiles, i, modes[i], *noise))
 
-        return in_threads(of_subject, len(modes))
+        return for_each_subject(of_subject, len(modes))
 
     def cumulative_hazards(self, tiles: Tiles, i: int, effects: Effects) -> Array:
         parts = zip(self.batches, np.split(effects.b, len(self.batches)), strict=True)
@@ -192,7 +191,7 @@ class Conditioner:
         def of_subject(i: int) -> Marginal:
             return self._marginal(tiles, i, modes[i], np.random.default_rng([seed, i]))
 
-        return [Marginal.of_all(in_threads(of_subject, len(modes)))]
+        return [Marginal.of_all(for_each_subject(of_subject, len(modes)))]
 
     def _marginal(self, tiles: Tiles, i: int, mode: Array, rng: np.random.Generator) -> Marginal:
         """Many proposals give the level at θ's centre, and a few give each θ's difference from it.
@@ -269,20 +268,6 @@ def evenly(theta: Parameters, draws: int) -> Array:
     """The places of at least this many draws, in whole batches, from all along the chains."""
     draws = -(-draws // LANES) * LANES
     return ((np.arange(draws) + 0.5) * len(theta.coefficients) / draws).astype(int)
-
-
-def in_threads(function: Callable[[int], T], size: int) -> list[T]:
-    """``function`` of each subject. The first compiles what all of them use."""
-
-    def guarded(i: int) -> T:
-        with np.errstate(all="ignore"):
-            return function(i)
-
-    first, pool = guarded(0), ThreadPoolExecutor(os.cpu_count())
-    try:
-        return [first, *pool.map(guarded, range(1, size))]
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def _laplace(draws: Batch, tiles: Tiles, i: int, mode: Array) -> Laplace:

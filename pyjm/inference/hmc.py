@@ -5,24 +5,21 @@ length would only cost gradients and compiling.
 """
 
 import copy
-import os
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from pyjm.inference.density import Point
 from pyjm.inference.target import Target
+from pyjm.inference.threads import in_threads
 from pyjm.model.linear import Array
-
-T = TypeVar("T")
 
 _DIVERGENT = 1000.0  # an energy error past this means that the integrator blew up
 _JITTER = 0.3
-_MAX_STEPS = 64
+MAX_STEPS = 64
 # A trajectory that errs by more than _ROUGH is run again with its steps divided by these.
 _ROUGH = 6.0
 _REFINEMENTS = (3, 9)
@@ -40,7 +37,7 @@ class Tuning:
 
     @property
     def steps(self) -> int:
-        return int(np.clip(np.ceil(self.duration / self.step_size), 1, _MAX_STEPS))
+        return int(np.clip(np.ceil(self.duration / self.step_size), 1, MAX_STEPS))
 
     @property
     def stride(self) -> float:
@@ -198,19 +195,7 @@ def advance(
 
     everyone = range(len(chains))
     try:
-        in_chain_threads(run, [everyone] if target.is_batched else [[j] for j in everyone])
+        in_threads(run, [everyone] if target.is_batched else [[j] for j in everyone])
     finally:
         interrupted.set()  # so that Ctrl-C need not wait for the chains
     return chains
-
-
-def in_chain_threads(function: Callable[..., T], *arguments: Sequence) -> list[T]:
-    """``map``, with as many at once as there are cores."""
-    pool = ThreadPoolExecutor(os.cpu_count())
-    try:
-        runs = [pool.submit(function, *own) for own in zip(*arguments, strict=True)]
-        while wait(runs, timeout=0.2).not_done:
-            pass  # on Windows, Ctrl-C is not heard during a wait with no timeout
-        return [finished.result() for finished in runs]
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)

@@ -17,9 +17,10 @@ import numpy as np
 from scipy.optimize import brentq
 
 from pyjm.inference.chances import log_chance
-from pyjm.inference.effects import Batch, Conditioner, Effects, Known, Marginal, evenly, in_threads
+from pyjm.inference.effects import Batch, Conditioner, Effects, Known, Marginal, evenly
 from pyjm.inference.noise import Noise, Weights
 from pyjm.inference.proposals import Lanes, Proposal, Sample, learn_weights
+from pyjm.inference.threads import for_each_subject
 from pyjm.model.binary_links import BinaryLink
 from pyjm.model.linear import Array, one_blas_thread
 from pyjm.model.tiles import Parameters
@@ -160,7 +161,7 @@ class Integrator(Conditioner):
         # afresh for each one would take a third of the time.
         np.empty(30 << 20, np.uint8)
         with one_blas_thread():
-            return in_threads(of_subject, known.n)
+            return for_each_subject(of_subject, known.n)
 
 
 class _Subject(NamedTuple):

@@ -9,8 +9,9 @@ from dataclasses import replace
 import numpy as np
 
 from pyjm.inference.anchor import NUDGE, nudged, positive_definite, symmetric_root
-from pyjm.inference.hmc import Chain, in_chain_threads
+from pyjm.inference.hmc import Chain
 from pyjm.inference.target import Target
+from pyjm.inference.threads import in_threads
 from pyjm.model.linear import Array
 
 _FASTEST = 3.0  # a wide direction is given at most this many of its conditional SDs
@@ -26,7 +27,7 @@ def curvature_root(target: Target, chains: Sequence[Chain]) -> Array:
         moved = [target.at(nudged(position, j)).gradient[theta].copy() for j in range(theta.stop)]
         return (gradient - moved) / NUDGE
 
-    mean = positive_definite(np.mean(in_chain_threads(hessian, chains), axis=0), floor=0.05)
+    mean = positive_definite(np.mean(in_threads(hessian, chains), axis=0), floor=0.05)
     return symmetric_root(target.frame.scale @ np.linalg.solve(mean, target.frame.scale.T))
 
 

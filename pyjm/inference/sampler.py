@@ -8,10 +8,10 @@ from functools import cached_property
 import numpy as np
 from tqdm import tqdm
 
-from pyjm.errors import check_switch, check_whole_number, unknown
+from pyjm.errors import check_choice, check_seed, check_switch, check_whole_number
 from pyjm.inference.anchor import anchor
 from pyjm.inference.diagnostics import MIN_DRAWS, MIN_ESS, Diagnostics, diagnose
-from pyjm.inference.hmc import Chain, Transition, Tuning, advance
+from pyjm.inference.hmc import MAX_STEPS, Chain, Transition, Tuning, advance
 from pyjm.inference.target import DEVICES, Target, find_device
 from pyjm.inference.warmup import WarmUp, first_tuning, start_chain
 from pyjm.model.joint import REPORTED, Model
@@ -26,6 +26,7 @@ _FIRST_DRAWS, _GROWTH = 2000, 1.4
 _FIRST_COSTLY_DRAWS, _COSTLY_GROWTH = 1200, 1.15
 _CAP = 20_000  # over all chains
 _MAX_GRADIENTS = 600_000  # in the kept draws: fifty times what most models take
+_HOPELESS = 0.2  # once this far to the cap, give up if on course for under this much of the ESS
 # A run with divergences, or one that barely mixes, is begun again at the next acceptance rate.
 _ACCEPTANCE = (0.85, 0.95)
 _MIN_EFFICIENCY = 0.04
@@ -43,15 +44,14 @@ class Settings:
     progress: bool = True
 
     def __post_init__(self) -> None:
-        check_whole_number("seed", self.seed, 0, 2**128)
+        check_seed(self.seed)
         check_whole_number("chains", self.chains, 1, 1024)
         if self.draws is not None:
             check_whole_number("draws", self.draws, MIN_DRAWS, MAX_DRAWS)
         if self.warmup is not None:
             check_whole_number("warmup", self.warmup, 0, MAX_DRAWS)
         check_switch("progress", self.progress)
-        if not (isinstance(self.device, str) and self.device in DEVICES):
-            raise unknown("device", self.device, DEVICES)
+        check_choice("device", self.device, DEVICES)
 
 
 @dataclass(frozen=True)
@@ -157,15 +157,21 @@ def extend(run: Draws, model: Model, settings: Settings, draws: int) -> Draws:
 
 def _is_ill(run: Run) -> bool:
     size = len(run.chains) * run.length
-    # Thousands of latent variables slow a skewness down, and smaller steps would not help.
-    is_slow_anyway = run.target.is_costly and bool(run.target.layout.latent)
+    # Smaller steps cannot help if thousands of latent variables hold the chains back, or if they
+    # would only shorten trajectories that already have the most steps.
+    has_latents = run.target.is_costly and bool(run.target.layout.latent)
     is_stuck = size >= _FIRST_DRAWS and run.smallest_ess < _MIN_EFFICIENCY * size
-    return run.divergences > 0 or (is_stuck and not is_slow_anyway)
+    return run.divergences > 0 or (is_stuck and not has_latents and run.tuning.steps < MAX_STEPS)
 
 
 def _until_converged(run: Run, progress: "_Progress", stop_if_ill: bool) -> Run:
     cap = int(min(_CAP, _MAX_GRADIENTS / run.stats["n_steps"].mean())) // len(run.chains)
     while run.length < cap and not (run.diagnostics.passed.all() or (stop_if_ill and _is_ill(run))):
+        if (
+            _HOPELESS * run.length >= cap
+            and _HOPELESS * run.smallest_ess * cap < MIN_ESS * run.length
+        ):
+            break
         least = _COSTLY_GROWTH if run.target.is_costly else _GROWTH
         growth = np.clip(1.1 * MIN_ESS / max(run.smallest_ess, 1), least, 2.5)
         run = _continued(run, min(int(growth * run.length), cap) - run.length, progress)

@@ -19,6 +19,7 @@ _OVERDISPERSION = 2.0
 _SKEWED = 0.8  # the size of each skewness at the start, in the errors' SDs
 _STEEP = 30.0  # a gradient's distance from that of N(0, I)
 _LONGEST_STEP = 0.8  # past this there would be nothing to gain but a trajectory of one step
+_BRISK = 0.6  # radians a step
 _NOISE = 1.08  # how much wider the widest coordinate seems, when all are alike
 _QUARTER_TURN = np.pi / 2
 # Latent variables slow down the parameters that shape them. A half turn would only negate them.
@@ -116,10 +117,21 @@ class WarmUp:
                 stretched, slowness = stretched_root(root, draws[:, 0], draws[:, 1])
                 self._reframe(stretched)
                 scales = _scales(measured)[0]
-                scales[self.target.layout.theta] = 1
+                scales[self.target.layout.theta] = self._of_theta(draws[:, 1] @ stretched)
                 self.tuning = replace(self.tuning, scales=scales, duration=_WITH_LATENTS * slowness)
         for share in (0.06, 1.0):
             self._window(share)
+
+    def _of_theta(self, gradients: Array) -> Array:
+        """The frame's own scales, except that each θ_k goes as fast as its curvature allows.
+
+        Near zero the data say almost nothing of a skewness, so a narrow peak can have a long shelf.
+        """
+        layout, scales = self.target.layout, np.ones(gradients.shape[1])
+        j = layout.indices({"theta"} & layout.spans.keys())
+        frequency = np.sqrt(np.mean(gradients[:, j] ** 2, axis=0))
+        scales[j] = np.maximum(_BRISK / self.tuning.step_size / frequency, 1)
+        return scales
 
     def _reframe(self, root: Array) -> None:
         self.target, self.chains = reframed(self.target, self.chains, root)

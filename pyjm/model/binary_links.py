@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import logsumexp
 
-from pyjm.errors import InputError, unknown
+from pyjm.errors import InputError, check_choice
 from pyjm.model import skewed_normal
 from pyjm.model.linear import Array
 from pyjm.model.skews import EXPONENTIAL, HALF_NORMAL, SKEWS, Skew
@@ -109,14 +109,12 @@ LINKS = {
 }
 
 
-def binary_link(name: object, skew_name: object = None) -> BinaryLink:
+def binary_link(name: str, skew_name: str | None = None) -> BinaryLink:
     """The link that ``binary_fit(link=name, skew=skew_name)`` asks for."""
-    if not isinstance(name, str) or name not in LINKS:
-        raise unknown("link", name, LINKS)
+    check_choice("link", name, LINKS)
+    check_choice("skew", skew_name, [None, *SKEWS])
     if skew_name is None:
         return LINKS[name]
-    if not isinstance(skew_name, str) or skew_name not in SKEWS:
-        raise unknown("skew", skew_name, [None, *SKEWS])
     if isinstance(LINKS[name], _Logit):
         raise InputError('The logit link cannot be skewed. Use link="probit" or link="t".')
     return replace(LINKS[name], skew=SKEWS[skew_name])

@@ -98,10 +98,9 @@ def _event(
         for term in event.data.associations
     )
     betas = [scale.beta_start for scale in scales]
+    event = replace(event, data=replace(event.data, associations=terms))  # type: ignore[arg-type]
     if isinstance(event, BinaryInput):
-        event = replace(event, data=replace(event.data, associations=terms))
         return build_binary(event, betas, priors)
-    event = replace(event, data=replace(event.data, associations=terms))
     return build_survival(event, betas, priors)
 
 
