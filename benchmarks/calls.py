@@ -34,8 +34,15 @@ class Stopwatch(dict):
         return result
 
 
+def summarised(fitter, *arguments):
+    """These fits are computed when first asked for."""
+    fit = fitter(*arguments)
+    fit.summary()
+    return fit
+
+
 def fits(timed, visits, events):
-    cox = timed("cox_fit", pyjm.cox_fit, f"Surv(stop, event) ~ {COVARIATES}", events)
+    cox = timed("cox_fit", summarised, pyjm.cox_fit, f"Surv(stop, event) ~ {COVARIATES}", events)
     mixed = timed("mvglmer, sampled", pyjm.mvglmer, Y, visits, **QUIET)
     fit = timed("joint fit", pyjm.mv_joint_model_bayes, mixed, cox, "time", **QUIET)
     timed("update, same shape", fit.update, priors={"D_lkj": 2})
@@ -49,7 +56,8 @@ def fits(timed, visits, events):
     timed("delayed entry", fit.update, event=entry)
     known = events.assign(upper=events.stop + 1, code=3 * events.event)
     formula = f'Surv(stop, upper, code, type = "interval") ~ {COVARIATES}'
-    timed("interval censoring", fit.update, event=timed("survreg", pyjm.survreg, formula, known))
+    aft = timed("survreg", summarised, pyjm.survreg, formula, known)
+    timed("interval censoring", fit.update, event=aft)
     cause = pd.Categorical.from_codes(events.event * (1 + events.id % 2), ["none", "a", "b"])
     causes = pyjm.cox_fit(f"Surv(stop, cause) ~ {COVARIATES}", events.assign(cause=cause))
     timed("competing risks", fit.update, event=causes)

@@ -25,6 +25,10 @@ def test_the_demo_is_the_readmes_example():
     assert (ROOT / "vignettes" / "demo.py").read_text(encoding="utf-8").endswith(EXAMPLE)
 
 
+def with_less_of_the_fetal_study(name, load=pyjm.load_data):
+    return load(name).query("id <= 150") if "fetal" in name else load(name)
+
+
 def examples(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
 
@@ -37,14 +41,15 @@ def examples(page):
     ids=lambda page: page.stem,
 )
 def test_a_pages_examples_run(page, fit2, mixed2, cox, pbc2, pbc2_id, tmp_path, monkeypatch):
-    """Each goes on from the README's first example. The chains are cut short, to save time."""
+    """Each goes on from the README's. To save time, chains and the fetal study are cut short."""
     sample, MCMC, families = sampler.sample, numpyro.infer.MCMC, dict(FAMILIES)
     monkeypatch.setattr(
-        sampler, "sample", lambda m, s: sample(m, replace(s, chains=2, warmup=40, draws=25))
+        sampler, "sample", lambda m, s: sample(m, replace(s, chains=2, warmup=20, draws=15))
     )
     monkeypatch.setattr(
         numpyro.infer, "MCMC", lambda kernel, **_: MCMC(kernel, num_warmup=2, num_samples=2)
     )
+    monkeypatch.setattr(pyjm, "load_data", with_less_of_the_fetal_study)
     monkeypatch.chdir(tmp_path)
     names = dict(pyjm=pyjm, pbc2=pbc2, pbc2_id=pbc2_id, mixed=mixed2, cox=cox, fit=fit2)  # noqa: C408
     try:

@@ -13,7 +13,7 @@ import pyjm
 from pyjm.fits.causes import likely_causes
 from pyjm.inference import sampler
 
-# What a warning must say. None means that there must be no warning.
+# What a warning must say, if there is one. None means that there may not be.
 CAUSES = {
     cases.thirty_subjects: "only 30 subjects|only .* events|may be zero",
     cases.five_events: "only 5 events",
@@ -37,9 +37,7 @@ def test_a_hard_fit(case, seed):
     with warnings.catch_warnings(record=True, action="always") as caught:
         fit = case(seed)
     alpha = fit.draws("alphas")["y_value"]
-    print(
-        f"converged {fit.converged}, {fit._run.seconds:.0f} s, {alpha.mean():.2f} ({alpha.std():.2f})"
-    )
+    print(fit.converged, f"{fit._run.seconds:.0f} s; {alpha.mean():.2f} ({alpha.std():.2f})")
     if not caught:
         assert fit.converged
         assert alpha.quantile(0.001) < 1.2 < alpha.quantile(0.999)

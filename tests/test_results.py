@@ -185,6 +185,15 @@ def test_users_text_stays_text(fit1, pbc2_id, level):
         assert {text.get_parse_math() for text in texts} == {False}
 
 
+def test_a_marker_may_have_no_fixed_effects(pbc2, cox):
+    mixed = pyjm.mvglmer("spiders ~ 0 + (1 | id)", pbc2, "binomial")
+    fit = pyjm.mv_joint_model_bayes(mixed, cox, "year", progress=False)
+    assert fit.summary().survival.loc["spiders_value", "2.5%"] > 0
+    assert "spiders_value" in str(fit.summary())
+    assert fit.fixef().empty
+    assert fit.predict(pbc2[:2], 1)["mean"].item() > 0.5
+
+
 def test_the_simplest_model_fits_and_plots(pbc2, pbc2_id):
     mixed = pyjm.mvglmer("hepatomegaly ~ (1 | id)", pbc2, "binomial")
     fit = pyjm.mv_joint_model_bayes(

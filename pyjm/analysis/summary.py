@@ -27,7 +27,7 @@ class Summary(Report):
     binary
         γ, α, δ and ν* of a binary event.
     ratios
-        γ/|δ| and α/|δ|, for a skewed link.
+        γ and α over the size of δ, for a skewed link.
     longitudinal
         A table of β, σ and any skewness θ for each outcome.
     random_effects

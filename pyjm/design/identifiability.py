@@ -39,9 +39,11 @@ def separating_columns(X: Array, edge: Array) -> Array:
 
     ``edge`` is +1 or -1 for a row that gains as x'β goes to that infinity, and otherwise 0.
     """
+    if not (edge.any() and X.size):
+        return np.array([], int)
     X = X / np.abs(X).max(axis=0)
     rows = np.vstack([X[edge >= 0], -X[edge <= 0]])
-    return _runaway_columns(edge @ X, lambda _: rows) if edge.any() else np.array([], int)
+    return _runaway_columns(edge @ X, lambda _: rows)
 
 
 def cox_separating_columns(X: Array, first: Array, last: Array, event: Array) -> Array:

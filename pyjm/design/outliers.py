@@ -43,7 +43,8 @@ def _dominant(residuals: Array) -> Array:
 
 def _within_subjects(residuals: Array, data: Measurements) -> Array:
     """Studentised residuals of each subject's own regression; NaN where it fits all but exactly."""
-    subject, columns, leverage = data.subject, [], np.zeros_like(residuals)
+    subject, leverage = data.subject, np.zeros_like(residuals)
+    columns: list[Array] = []
 
     def without(column: Array, values: Array) -> Array:
         return values - column * np.bincount(subject, column * values)[subject]

@@ -72,9 +72,8 @@ class Surv:
         if not (isinstance(response, Call) and response.function == "Surv"):
             raise InputError("An event model's formula must start as 'Surv(time, event) ~'.")
         arguments = match_arguments(response, ("time", "time2", "event", "type"))
-        kind = constant(arguments.pop("type")) if "type" in arguments else None
-        if kind is None:
-            kind = "counting" if len(arguments) == 3 else "right"
+        usual = "counting" if len(arguments) == 3 else "right"
+        kind = str(constant(arguments.pop("type"))) if "type" in arguments else usual
         check_choice("Surv type", kind, _TYPES)
         wanted, _ = _TYPES[kind]
         if "time2" not in wanted and "time2" in arguments and "event" not in arguments:

@@ -1,18 +1,20 @@
 """What a family must say about itself."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import reduce
 from typing import ClassVar, Self
 
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import gammaln
 
 from pyjm.model.linear import Array
 from pyjm.model.links import Link
 
-_LARGE = 1e6
+_SHIFT = 6  # then the series is right to 1e-13
+_STIRLING = (1 / 156, -691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12)
 
 
 class Response(Enum):
@@ -129,7 +131,15 @@ def is_count(y: Array) -> Array:
 
 
 def log_rising(x: Array, n: Array) -> Array:
-    """log Γ(x + n) - log Γ(x). The two cancel when x is large, as a family nears its limit."""
-    large = jnp.maximum(x, _LARGE)
-    stirling = (large + n - 0.5) * jnp.log1p(n / large) + n * (jnp.log(large) - 1)
-    return jnp.where(x < _LARGE, gammaln(x + n) - gammaln(x), stirling)
+    """log Γ(x + n) - log Γ(x), by Stirling's series once x is shifted up.
+
+    Two calls of gammaln are several times slower, and cancel as a family nears its limit.
+    """
+    ratio, z = math.prod((x + k) / (x + n + k) for k in range(_SHIFT)), x + _SHIFT
+    leading = (z - 0.5) * jnp.log1p(n / z) + n * (jnp.log(z + n) - 1)
+    return jnp.log(ratio) + leading + _remainder(1 / (z + n)) - _remainder(1 / z)
+
+
+def _remainder(r: Array) -> Array:
+    """Of Stirling's approximation to log Γ(1/r)."""
+    return r * reduce(lambda total, coefficient: total * r * r + coefficient, _STIRLING)
