@@ -68,14 +68,13 @@ def leapfrog(model: Model, frame: Frame, steps: Array, *start: Array) -> Array:
 
 @_program
 def all_but_the_last_step(model: Model, frame: Frame, steps: Array, *start: Array) -> Array:
-    """Steps whose forces are in single precision. Gives what ``leapfrog`` needs to finish."""
+    """For a model and frame in single precision. Gives what ``leapfrog`` needs to finish."""
     position, gradient, momentum, step_size = start
-    model, frame = jax.tree.map(_single, (model, frame))
 
     def step(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         position, momentum = state
         position += step_size * momentum
-        rounded = _single(position)
+        rounded = single(position)
         # NumPy's constants would bring doubles back, and a GPU would round products further.
         with jax.enable_x64(False), jax.default_matmul_precision("highest"):
             force = evaluate(model, frame, rounded).gradient
@@ -87,5 +86,5 @@ def all_but_the_last_step(model: Model, frame: Frame, steps: Array, *start: Arra
     return jnp.concatenate([jnp.ones(1), position, jnp.zeros_like(gradient), momentum, step_size])
 
 
-def _single(x: Array) -> Array:
+def single(x: Array) -> Array:
     return x.astype({"float64": np.float32, "int64": np.int32}.get(x.dtype.name, x.dtype))

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
@@ -39,6 +40,12 @@ def _work(model: Model, frame: Frame) -> float:
     """A gradient's cost, in numbers read. Timing it would make the draws depend on the machine."""
     whitening = sum(len(H) * H.size / 4 for H, _, _ in frame.expansions.values())
     return whitening + sum(np.size(x) for x in jax.tree.leaves((model, frame)))
+
+
+def _run(program: Any, model: Model, frame: Frame, packed: Array) -> Array:
+    # Double precision is a setting of the thread, and must not leak into the user's own JAX.
+    with jax.enable_x64(True):
+        return np.asarray(program(model, frame, packed))
 
 
 class Target:
@@ -89,7 +96,7 @@ class Target:
 
     def compile_rounded_forces(self) -> None:
         if self.rounds_forces and not self.is_batched:
-            self._run(programs.all_but_the_last_step, np.zeros(1 + 4 * self.layout.size))
+            self._rounded_steps(np.zeros(1 + 4 * self.layout.size))
 
     def checked_at(self, position: Array) -> "Target":
         """This target; or the exact one, if single precision spoils a typical position's force.
@@ -113,26 +120,30 @@ class Target:
         rows = [np.concatenate([[steps], *start]) for start in starts]
         packed = rows[0] if len(rows) == 1 else np.array(rows)
         if steps > 1 and self.rounds_forces:
-            packed = self._run(programs.all_but_the_last_step, packed)
+            packed = self._rounded_steps(packed)
         return [
             jax.tree.unflatten(
                 self._structure, [end[at].reshape(shape) for at, shape in self._leaves]
             )
-            for end in np.atleast_2d(self._run(programs.leapfrog, packed))
+            for end in np.atleast_2d(_run(programs.leapfrog, self._model, self._frame, packed))
         ]
 
     def at(self, position: Array) -> Point:
         zero = np.zeros_like(position)
         return self.leapfrog((position, zero, zero, zero), 1)[0]
 
-    def _run(self, program: Any, packed: Array) -> Array:
-        # Double precision is a setting of the thread, and must not leak into the user's own JAX.
-        with jax.enable_x64(True):
-            return np.asarray(program(self._model, self._frame, packed))
+    def _rounded_steps(self, packed: Array) -> Array:
+        return _run(programs.all_but_the_last_step, *self._rounded, packed)
+
+    @cached_property
+    def _rounded(self) -> tuple[Model, Frame]:
+        on_host = jax.tree.map(np.asarray, (self._model, self._frame))
+        return self._put(jax.tree.map(programs.single, on_host))
 
     def _but(self, **changes: Any) -> "Target":
         other = copy.copy(self)
         vars(other).update(changes)
+        vars(other).pop("_rounded", None)
         return other
 
     def _put(self, arrays: Any) -> Any:

@@ -20,6 +20,7 @@ _SKEWED = 0.8  # the size of each skewness at the start, in the errors' SDs
 _STEEP = 30.0  # a gradient's distance from that of N(0, I)
 _LONGEST_STEP = 0.8  # past this there would be nothing to gain but a trajectory of one step
 _BRISK = 0.6  # radians a step
+_TIED = 1.2  # a parameter that spreads this much further than expected waits on the random effects
 _NOISE = 1.08  # how much wider the widest coordinate seems, when all are alike
 _QUARTER_TURN = np.pi / 2
 # Latent variables slow down the parameters that shape them. A half turn would only negate them.
@@ -96,8 +97,12 @@ class WarmUp:
             if is_measured and windows:
                 measured += windows
                 scales, spread = _scales(measured)
-                widest = (spread / scales)[self.target.layout.shared].max()
+                shared = self.target.layout.shared
+                widest = (spread / scales)[shared].max()
                 duration = _QUARTER_TURN * float(np.clip(widest / _NOISE, 1, 8))
+                if self.target.is_costly:
+                    j = np.flatnonzero(spread[shared] > _TIED)
+                    scales[j] = np.maximum(self._briskest(spread[j] / scales[j] ** 2), scales[j])
                 self.tuning = replace(self.tuning, scales=scales, duration=duration)
 
     def _with_frames(self, is_restart: bool) -> None:
@@ -129,9 +134,12 @@ class WarmUp:
         """
         layout, scales = self.target.layout, np.ones(gradients.shape[1])
         j = layout.indices({"theta"} & layout.spans.keys())
-        frequency = np.sqrt(np.mean(gradients[:, j] ** 2, axis=0))
-        scales[j] = np.maximum(_BRISK / self.tuning.step_size / frequency, 1)
+        scales[j] = np.maximum(self._briskest(np.sqrt(np.mean(gradients[:, j] ** 2, axis=0))), 1)
         return scales
+
+    def _briskest(self, frequency: Array) -> Array:
+        """The subjects' many coordinates set the step size, which leaves a few others room."""
+        return _BRISK / self.tuning.step_size / frequency
 
     def _reframe(self, root: Array) -> None:
         self.target, self.chains = reframed(self.target, self.chains, root)

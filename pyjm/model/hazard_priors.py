@@ -14,6 +14,7 @@ from scipy.linalg import block_diag
 from pyjm.errors import InputError, listing
 from pyjm.model.bases import dependent_column, normal_coefficients, orthonormal_basis
 from pyjm.model.binary import Binary, BinaryInput
+from pyjm.model.compression import compressed
 from pyjm.model.hazard import Association, Hazard
 from pyjm.model.linear import Array
 from pyjm.model.link_alignment import learn_alignment
@@ -21,6 +22,8 @@ from pyjm.model.priors import Priors
 from pyjm.model.sites import Tails
 from pyjm.model.survival import Survival
 from pyjm.model.transforms import OUTSIDE_DOMAIN
+
+_LARGE = 1000  # intervals; fewer would not repay the longer compiling
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,7 @@ def build_survival(hazard: HazardInput, betas: Sequence[Array], priors: Priors) 
     centre = np.zeros(len(names))
     centre[spline] = np.concatenate(hazard.levels) * _log_crude_rate(data)
     return Survival(
-        hazard=data,
+        hazard=compressed(data) if len(data.event) >= _LARGE else data,
         coefficients=normal_coefficients(centre, rotation @ basis, mean, sd, var),
         **_hyperparameters(places, [block[2:] for block in baselines], precisions),
         splines=len(baselines),
