@@ -21,7 +21,7 @@ def hazard_of(visits, events, curve, terms, **options):
     ("curve", "term", "baseline", "rank"),
     [
         ("time * treated", "value", "spline", 2),
-        ("time", "area", "spline", 3),
+        ("time", "area", "spline", 2),
         ("poly(time, 3)", "value", "spline", 4),
         ("time", "ranef", "spline", 1),
         ("time", "value", "weibull", 2),

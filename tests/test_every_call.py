@@ -204,6 +204,10 @@ def faults(number, factor):
             lambda t: changed(t, [2], **{factor: t[factor].str.upper()}),
             f"{factor}.*(FEMALE|D-PENICIL)",
         ),
+        "a full stop after a level": (
+            lambda t: changed(t, [2], **{factor: t[factor] + "."}),
+            rf"{factor}.*(female|D-penicil)\.",
+        ),
         "a detection limit": (lambda t: as_text(t, number, "<0.1"), f"{number}.*<0.1"),
         "a dot for a gap": (lambda t: as_text(t, number, "."), rf"{number}.*'\.'"),
         "dates": (lambda t: t.assign(**{number: "2019-03-01"}), f"{number}.*dates"),
@@ -247,6 +251,15 @@ def test_a_status_in_two_spellings_is_not_two_causes():
     events = clean()[1]
     with refused("'alive' and 'ALIVE'|'ALIVE' and 'alive'"):
         pyjm.crisk_setup(changed(events, [2], status="ALIVE"), "status", "alive")
+
+
+def test_an_accent_may_be_typed_in_two_ways():
+    visits, events = (t.assign(id="é" + t.id.astype(str), sex="mâle") for t in clean())
+    visits["sex"] = visits.sex.where(clean()[0].sex == "male", "fémelle")
+    other = visits.copy()
+    for name in ("id", "sex"):
+        other.loc[::2, name] = other[name].str.normalize("NFD")
+    np.testing.assert_array_equal(*(CALLS["a joint fit"](v, events) for v in (other, visits)))
 
 
 @pytest.mark.parametrize("name", OF_BOTH)

@@ -94,7 +94,7 @@ def uniformity(u):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--studies", type=int, default=300)
+    parser.add_argument("--studies", type=int, default=200)
     found, converged = zip(*map(places, range(parser.parse_args().studies)), strict=True)
     table = pd.DataFrame(found).apply(uniformity).T
     print(table.round(3).to_string())

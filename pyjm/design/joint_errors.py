@@ -171,7 +171,7 @@ def _level_means(
 
 
 def _labels(table: Table, by: str) -> Factor:
-    table.check_case(by)
+    table.check_spelling(by)
     with table.blamed():
         labels = as_factor(read_column(table.frame, by, trust_text=True))
     if (is_missing := labels.codes < 0).any():

@@ -38,7 +38,7 @@ def crisk_setup(
         raise InputError("status_var, name_strata and name_status must be the names of columns.")
     if name_strata == name_status:
         raise InputError("name_strata and name_status must differ.")
-    table.check_case(status_var)
+    table.check_spelling(status_var)
     status = as_factor(read_column(table.frame, status_var, trust_text=True))
     if not np.isscalar(cens_level) or (level := label_of(cens_level).strip()) not in status.levels:
         raise unknown(f"level of {status_var}", cens_level, status.levels)

@@ -128,7 +128,7 @@ def read_tables(
 
     def narrowed(data: Any) -> Table:
         table = Table.of(data, "newdata", group)
-        table.check_case(group)
+        table.check_spelling(group)
         if not needed <= set(table.frame):  # an error may have to list the others
             return table
         is_read = table.frame.columns.isin({*needed, *optional})

@@ -225,7 +225,7 @@ def _read_outcome(
     assert formula.response is not None
     name = deparse(formula.response)
     table = Table.of(data, f"the data for {name}", id_column=group)
-    table.check_case(group)
+    table.check_spelling(group)
     _, (subject,) = match_subjects([table])
     columns = (*_covariates(formula), *columns_in(formula.response))
     table = table.take(table.order(columns, first=subject))

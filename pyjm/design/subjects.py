@@ -10,6 +10,7 @@ import pandas as pd
 
 from pyjm.design.tables import Table
 from pyjm.errors import InputError, listing
+from pyjm.formula.columns import tidied
 from pyjm.model.linear import Array
 
 _NUMBER = re.compile(r"[+-]?[0-9]{1,40}(\.[0-9]{1,40})?(e[+-]?[0-9]{1,2})?", re.IGNORECASE)
@@ -74,7 +75,7 @@ def _factorise(table: Table) -> tuple[Array, list[object]]:
 
 def _keys(table: Table, labels: Sequence[object], as_numbers: bool) -> list[Key]:
     texts = [
-        str(int(label) if isinstance(label, float) and label.is_integer() else label).strip()
+        tidied(str(int(label) if isinstance(label, float) and label.is_integer() else label))
         for label in labels
     ]
     keys: list[Key] = [

@@ -10,7 +10,7 @@ import pandas as pd
 
 from pyjm.errors import InputError, count, listing
 from pyjm.formula import Call, Expr, Factor, Name, Terms, columns_in, read_column
-from pyjm.formula.columns import no_column, refuse_case_variants
+from pyjm.formula.columns import no_column, refuse_misspellings, tidied
 from pyjm.formula.syntax import walk
 from pyjm.formula.values import alphabetical
 from pyjm.model.linear import Array
@@ -83,7 +83,7 @@ class Table:
                 f"In {self.title}: {name!r} holds lists or other collections. Give each row one "
                 "value."
             ) from None
-        text = [str(value).strip() or None for value in values]
+        text = [tidied(str(value)) or None for value in values]
         return pd.factorize(np.array([*text, None], dtype=object), sort=True)[0][codes]
 
     def is_text(self, expr: Expr) -> bool:
@@ -94,13 +94,13 @@ class Table:
         has_order = str(self.frame[expr.name].dtype).startswith(_DECLARED)
         return isinstance(value, Factor) and not (value.logical or has_order)
 
-    def check_case(self, name: str) -> None:
+    def check_spelling(self, name: str) -> None:
         """Of a column of labels, such as ids, in which "p2" and "P2" would be taken for two."""
         column = self.column(name)
         if not (column.dtype.kind in "biuf" or str(column.dtype).startswith(_DECLARED)):
             first = np.unique(self.codes(name), return_index=True)[1]
             with self.blamed():
-                refuse_case_variants((str(v).strip() for v in column.iloc[first].dropna()), name)
+                refuse_misspellings((tidied(str(v)) for v in column.iloc[first].dropna()), name)
 
     def gaps(self, *parts: Terms | Expr) -> pd.DataFrame:
         """Where each column that the parts read is missing, unless they ask that with is.na()."""

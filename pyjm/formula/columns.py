@@ -48,6 +48,11 @@ def read_column(data: pd.DataFrame, name: str, *, trust_text: bool = False) -> V
     return _read_objects(column, name, trust_text)
 
 
+def tidied(text: str) -> str:
+    """Without the differences that cannot be seen."""
+    return unicodedata.normalize("NFC", text.strip())
+
+
 def no_column(name: str, data: pd.DataFrame) -> InputError:
     """The error for a column that is not there, perhaps because its file was misread."""
     if len(named := [label for label in data if not str(label).startswith("Unnamed: ")]) == 1:
@@ -87,12 +92,12 @@ def _read_objects(column: pd.Series, name: str, trust_text: bool) -> Value:
         return np.array([*items, np.nan], dtype=np.float64)[codes]
     if strange := [item for item in others if not isinstance(item, str | np.bool_)]:
         raise _unreadable(name, f"values of type {type(strange[0]).__name__}")
-    labels = [unicodedata.normalize("NFC", label_of(item).strip()) for item in items]
+    labels = [tidied(label_of(item)) for item in items]
     factor = labelled(codes, labels, alphabetical(filter(None, labels)))
     if not trust_text:
         _refuse_dates(factor, name)
         _refuse_numbers(factor, name)
-        refuse_case_variants(factor.levels, name)
+        refuse_misspellings(factor.levels, name)
     return factor
 
 
@@ -123,14 +128,15 @@ def _refuse_numbers(text: Factor, name: str) -> None:
     )
 
 
-def refuse_case_variants(values: Iterable[str], name: str) -> None:
+def refuse_misspellings(values: Iterable[str], name: str) -> None:
     spellings = defaultdict(list)
     for value in values:
-        spellings[value.casefold()].append(repr(value))
+        spellings[unicodedata.normalize("NFKC", value).casefold().rstrip(".")].append(repr(value))
     if clashes := [" and ".join(group) for group in spellings.values() if len(group) > 1]:
         raise InputError(
-            f"The column {name!r} has values that differ only by letter case: {listing(clashes)}. "
-            "Spell them alike. If they really differ, make the column a Categorical."
+            f"The column {name!r} has values that differ only by a full stop, their script's width "
+            f"or letter case: {listing(clashes)}. Spell them alike. If they really differ, make "
+            "the column a Categorical."
         )
 
 
