@@ -64,6 +64,9 @@ _FROM_R = {
     "lmer": "mvglmer",
     "glmer": "mvglmer",
     "mixed_model": "mvglmer",
+    "anova": "compare_jm",
+    "Surv": "written inside the formula of cox_fit",
+    **{name: f"fit.{name}" for name in ("summary", "predict", "update", "fixef", "ranef", "plot")},
 }
 
 

@@ -7,6 +7,8 @@ from collections.abc import Collection, Iterable
 
 import numpy as np
 
+_OWN_FRAMES = ("pyjm", "functools", "contextlib")
+
 
 class InputError(ValueError):
     """The data, a formula or an option cannot be used as given. The message says why."""
@@ -23,7 +25,7 @@ class DataWarning(UserWarning):
 def warn(message: str, category: type[Warning]) -> None:
     """Warn, pointing at the user's own line."""
     frame, level = inspect.currentframe(), 1
-    while frame and frame.f_globals.get("__name__", "").split(".")[0] in ("pyjm", "functools"):
+    while frame and frame.f_globals.get("__name__", "").split(".")[0] in _OWN_FRAMES:
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
 

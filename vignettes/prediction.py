@@ -81,9 +81,9 @@ roc.plot()
 pyjm.calibration_jm(fit, test, t_start=3, t_horiz=7, groups=4).plot()
 
 # %% [markdown]
-# Flagging those with a risk above about 0.21 finds three quarters of the cases, and a fifth of the
-# controls. The observed risk rises across the groups. In the second it is well above the predicted
-# 0.1, though there are only about 20 patients in a group.
+# Flagging those with a risk above about 0.35 finds three fifths of the cases, and under a tenth of
+# the controls. The observed risk rises across the groups. In the second it is well above the
+# predicted 0.1, though there are only about 20 patients in a group.
 #
 # ## Does the slope add anything?
 

@@ -168,6 +168,8 @@ def _indicator(table: Table, memory: Memory, expr: Expr) -> Array:
         f"The status {name} has the values {listing(f'{v:g}' for v in sorted(found))}, but must "
         f"be 0/1 or 1/2. Say which are events, as in Surv(time, {name} == {max(found):g}). For "
         f"competing risks write factor({name}), whose first level is censoring."
+        + " Or are the time and the status swapped?"
+        * (len(found) > 10)
     )
 
 

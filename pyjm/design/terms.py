@@ -1,5 +1,6 @@
 """The ways a marker can enter an event model: ``formulas``, ``interactions`` and ``trans_funs``."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Integral
@@ -107,11 +108,18 @@ def read_terms(
 ) -> list[Term]:
     """The terms of all outcomes. One that ``formulas`` leaves out enters by the default."""
     names = [outcome.name for outcome in outcomes]
-    chosen = _by_key("formulas", formulas, "outcome", {name: name for name in names})
     terms = []
-    for k, outcome in enumerate(outcomes):
-        specs = chosen.get(outcome.name, default)
-        terms += _outcome_terms(k, outcome, specs if isinstance(specs, list | tuple) else [specs])
+    try:
+        chosen = _by_key("formulas", formulas, "outcome", {name: name for name in names})
+        for k, outcome in enumerate(outcomes):
+            specs = chosen.get(outcome.name, default)
+            terms += _outcome_terms(
+                k, outcome, specs if isinstance(specs, list | tuple) else [specs]
+            )
+    except InputError as error:
+        raise InputError(
+            f'{error} The form is formulas={{"{names[0]}": ["value", "slope"]}}.'
+        ) from None
 
     keys = {term.key: term.key for term in terms}
     for form in ("value", default):
@@ -171,6 +179,10 @@ def _outcome_terms(k: int, outcome: Outcome, specs: Sequence[Any]) -> list[Term]
 
 
 def _derived(k: int, outcome: Outcome, spec: Any) -> list[Term]:
+    if isinstance(spec, str) and re.search(rf"~|\({re.escape(outcome.name)}[,)]", spec):
+        raise InputError(
+            f"{spec!r} is JMbayes2's way to write it. A term does not name its outcome."
+        )
     call = parse_expression(spec) if isinstance(spec, str) else None
     if isinstance(call, Name):
         call = Call(call.name, (), ())

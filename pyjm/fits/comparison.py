@@ -101,6 +101,7 @@ def _check_comparable(models: dict[str, Any]) -> None:
         if not isinstance(fit, BayesianFit):
             raise InputError(
                 f"compare_jm takes joint or mixed fits, but {name} is a {type(fit).__name__}."
+                + " Write compare_jm(*fits)." * isinstance(fit, list | tuple)
             )
     (first_name, first), *others = models.items()
     for name, fit in others:

@@ -39,7 +39,7 @@ def advice(run: Draws, names: Sequence[str], causes: Sequence[str]) -> str:
         parts.append(
             f"Rhat must be at most {MAX_RHAT} and ESS at least {MIN_ESS} in "
             f"{listing(judged_blocks(run), 20)}, but see {listing(worst)}. "
-            "fit.extend(draws) continues the chains."
+            "fit = fit.extend(draws) continues the chains."
         )
     if run.divergences:
         parts.append(

@@ -76,8 +76,10 @@ def trajectories(
     return Plot(pd.concat([lines, points], ignore_index=True)[columns], draw)
 
 
-def mean_curves(fit: "SampledFit", time_var: str | None = None, level: float = 0.95) -> Plot:
-    values, time = overlays.mean_curves(fit, time_var, level)
+def mean_curves(
+    fit: "SampledFit", time_var: str | None = None, by: str | None = None, level: float = 0.95
+) -> Plot:
+    values, time = overlays.mean_curves(fit, time_var, by, level)
     draw = partial(overlay_plots.mean_curves, time_label=time, interval=_interval(level))
     return Plot(values, draw)
 

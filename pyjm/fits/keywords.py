@@ -26,12 +26,22 @@ _FROM_R = {
     "verbose": "progress",
     "GK_k": "quadrature_nodes",
 }
+# Those that have no one counterpart.
+_INSTEAD = {
+    "random": "Write the random effects in the formula, as in y ~ time + (time | id).",
+    **dict.fromkeys(["model", "x", "idVar", "cores"], "It is not needed: leave it out."),
+    "process": "For the event, call pyjm.survfit_jm(fit, newdata).",
+    "Dt": "Give t_horiz, which is t_start + Dt.",
+    "param": 'Write formulas={outcome: ["value", "slope"]}.',
+}
 
 
 def check_keywords(given: Iterable[str], valid: Collection[str]) -> None:
     for name in given:
         if name not in valid and _FROM_R.get(name) in valid:
             raise InputError(f"{name!r} is R's keyword. In pyjm it is {_FROM_R[name]!r}.")
+        if name not in valid and name in _INSTEAD:
+            raise InputError(f"{name!r} is R's keyword. {_INSTEAD[name]}")
         if name not in valid:
             raise unknown("keyword", name, valid)
 

@@ -2,10 +2,13 @@
 
 import os
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from pyjm.design.tables import Table
 from pyjm.errors import DataWarning, InputError
 from pyjm.fits import storage
 from pyjm.fits.bayesian import BayesianFit
@@ -15,6 +18,9 @@ from pyjm.fits.joint import BinaryJointFit, JointFit, keyword_defaults, unsample
 from pyjm.fits.keywords import checks_keywords
 from pyjm.fits.mixed import MixedFit, mvglmer
 from pyjm.fits.record import Data, Record
+from pyjm.formula import as_factor, read_column
+from pyjm.formula.evaluation import Memory, learnt_levels
+from pyjm.formula.values import with_levels
 
 
 @checks_keywords
@@ -57,17 +63,48 @@ def event_fit(record: Record, data: Any) -> EventFit | BinaryFit:
 
 
 def _rebuilt(record: Record, data: Any, event_data: Any) -> Data:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DataWarning)  # they were given when it was fitted
-        fit = _unsampled(record, data, event_data)
+    problem = "These are not the data that the model was fitted to."
+    remedy = "To predict for other subjects, load the fit without data."
+    try:
+        with warnings.catch_warnings(action="ignore", category=DataWarning):  # given when fitted
+            fit = _unsampled(record, *_with_fitted_levels(record, data, event_data))
+    except InputError as error:
+        raise InputError(f"{problem} {remedy} Fitting them would stop here: {error}") from None
     found, expected = fit._record.checksums, record.checksums
     is_alike = fit._record.counts == record.counts and len(found) == len(expected)
     if not (is_alike and np.allclose(found, expected, rtol=1e-9, atol=1e-12)):
-        raise InputError(
-            "These are not the data that the model was fitted to. To predict for other subjects, "
-            "load the fit without data."
-        )
+        raise InputError(f"{problem} {remedy}")
     return fit._data
+
+
+def _with_fitted_levels(record: Record, data: Any, event_data: Any) -> tuple[Any, Any]:
+    """A CSV file forgets the order of a factor's levels, but the fit knows it."""
+    of_markers = [
+        memory
+        for m in record.markers
+        for memory in (m.memory, *(design.memory for design in (m.fixed, *m.random)))
+    ]
+    of_event = []
+    if event := record.event:
+        designs = (event.event.design, *(modifier.design for modifier in event.modifiers))
+        of_event = [event.event.memory, *(design.memory for design in designs)]
+    if not record.markers:
+        return _relevelled(data, of_event), None
+    if not isinstance(data, list | tuple):  # a list's tables may each have had their own order
+        data = _relevelled(data, of_markers)
+    return data, event and _relevelled(event_data, of_event)
+
+
+def _relevelled(data: Any, memories: Sequence[Memory]) -> pd.DataFrame:
+    table = Table.of(data, "the data").original.rename(columns=lambda name: str(name).strip())
+    for name, levels in (item for memory in memories for item in learnt_levels(memory).items()):
+        if name in table:
+            found = as_factor(read_column(table, name, trust_text=True))
+            if found.levels != levels and set(found.levels) <= set(levels):
+                table[name] = pd.Categorical.from_codes(
+                    with_levels(found, levels, name).codes, levels
+                )
+    return table
 
 
 def _unsampled(record: Record, data: Any, event_data: Any) -> BayesianFit:

@@ -15,9 +15,12 @@ from scipy.special import expit, ndtr, ndtri
 from pyjm.analysis.curves import POINTS, against_replicates
 from pyjm.analysis.parameters import parameters
 from pyjm.analysis.posterior import band, tail_probabilities
+from pyjm.design.cohort import Visits
 from pyjm.design.curves import Curve, History
-from pyjm.errors import check_seed, check_whole_number
+from pyjm.errors import InputError, check_seed, check_whole_number
 from pyjm.fits import checks, simulation
+from pyjm.fits.arguments import check_column_name
+from pyjm.formula import as_factor, read_column
 from pyjm.inference.chances import LinkTable, link_scale
 from pyjm.inference.effects import evenly
 from pyjm.model.linear import Array
@@ -31,25 +34,51 @@ _DRAWS = 200
 _MAX_VALUES = 20_000_000
 _MAX_QUANTILES = 5000
 _TIMES = 100
+_MAX_GROUPS = 8
 
 
-def mean_curves(fit: "SampledFit", time_var: Any, level: float) -> tuple[pd.DataFrame, str]:
-    """Each outcome's curve at b = 0 and the subjects' mean design, then its measurements."""
+def mean_curves(
+    fit: "SampledFit", time_var: Any, by: Any, level: float
+) -> tuple[pd.DataFrame, str]:
+    """Each outcome's curve at b = 0 and each group's mean design, then its measurements."""
+    check_column_name("by", by)
     subjects, _ = checks.own_subjects(fit, None, time_var)
     theta, time_var, parts = fit._forecaster.theta, subjects.time_var, []
     for k, visits in enumerate(subjects.visits):
         outcome, designs = visits.outcome, (visits.outcome.fixed,)
         history = History.of_marker(visits, designs, time_var, subjects.name)
         curve = Curve(designs, history, time_var, ends=np.zeros(0), span=1.0)
-        measured, when = np.unique(visits.subject[outcome.is_used]), visits.time[outcome.is_used]
-        times = np.unique(np.linspace(when.min(), when.max(), _TIMES))
-        design = np.transpose([curve.value(measured, time, time).mean(axis=1) for time in times])
-        eta = theta.betas[k] @ design[:-1] + design[-1]
-        means = outcome.family.mean(eta, [values[:, None] for values in theta.phis[k]])
-        parts.append(band(means, level).assign(name=outcome.name, part="curve", time=times))
+        for group, own in _groups(visits.take(outcome.is_used), by).items():
+            measured = np.unique(own.subject)
+            times = np.unique(np.linspace(own.time.min(), own.time.max(), _TIMES))
+            design = np.transpose([curve.value(measured, t, t).mean(axis=1) for t in times])
+            eta = theta.betas[k] @ design[:-1] + design[-1]
+            means = outcome.family.mean(eta, [values[:, None] for values in theta.phis[k]])
+            keys = {"name": outcome.name, "group": group, "part": "curve", "time": times}
+            parts.append(band(means, level).assign(**keys))
     parts.append(subjects.measurements().assign(part="measured"))
     values = pd.concat(parts, ignore_index=True).rename(columns={"name": "outcome"})
-    return values[["outcome", "part", "time", "mean", "lower", "upper"]], time_var
+    columns = ["outcome", *["group"] * bool(by), "part", "time", "mean", "lower", "upper"]
+    return values[columns], time_var
+
+
+def _groups(visits: Visits, by: str | None) -> dict[str, Visits]:
+    if by is None:
+        return {"": visits}
+    table = visits.outcome.table
+    with table.blamed():
+        factor = as_factor(read_column(table.frame, by))
+    cells = np.unique(np.c_[visits.subject, factor.codes], axis=0)
+    is_one_each = len(cells) == len(np.unique(visits.subject)) and cells.min() >= 0
+    if not (is_one_each and len(factor.used_levels()) <= _MAX_GROUPS):
+        raise InputError(
+            f"by={by!r} must give each subject one value, with none missing and at most "
+            f"{_MAX_GROUPS} in all."
+        )
+    return {
+        f"{by} = {factor.levels[j]}": visits.take(factor.codes == j)
+        for j in np.unique(factor.codes)
+    }
 
 
 def residual_quantiles(fit: "SampledFit", level: float, seed: int) -> pd.DataFrame:

@@ -34,7 +34,7 @@ _SHOWN_ROWS = 40
 def survfit_jm(
     fit: "SampledFit",
     newdata: Any,
-    times: Any,
+    times: Any = None,
     last_time: Any = None,
     *,
     event_data: Any = None,
@@ -55,7 +55,8 @@ def survfit_jm(
         The subjects' visits, with the covariates of both parts of the model; or a list with one
         table per outcome. Event times and statuses are not read.
     times
-        The times u, on the same clock as the visits. Survival to a time before t is 1.
+        The times u, on the same clock as the visits. Survival to a time before t is 1. The
+        default is ten times from the earliest t to the end of the fitted follow-up.
     last_time
         The landmark t: one time, or a Series or dict by id. The default is each one's last visit.
     event_data
@@ -69,7 +70,7 @@ def survfit_jm(
     hazard, options = hazard_of(fit), Options(level, draws, seed)
     new = _read(fit, hazard.time_var, newdata, event_data)
     last = landmarks(new, last_time, hazard)
-    tables = _survival_tables(fit, new, last, read_times(times, hazard), options)
+    tables = _survival_tables(fit, new, last, _times(times, last, hazard), options)
     landmark = pd.Series(last, new.ids, name="last_time")
     return SurvivalPrediction(*tables, landmark, fit, new, options)
 
@@ -186,7 +187,13 @@ def forecast_markers(
         raise InputError("With a binary event, the markers' forecast has no use for event_data.")
     new = _read(fit, time_variable(fit, time_var), newdata, event_data)
     last = landmarks(new, last_time, hazard)
-    return fit._forecaster.forecasts(new, last, read_times(times, hazard), options)
+    return fit._forecaster.forecasts(new, last, _times(times, last, hazard), options)
+
+
+def _times(times: Any, last: Array, hazard: HazardModel | None) -> Array:
+    if times is None and hazard and last.min() < hazard.follow_up[1]:
+        return np.linspace(last.min(), hazard.follow_up[1], 11)[1:]
+    return read_times(times, hazard)
 
 
 def _read(fit: "SampledFit", time_var: str, newdata: Any, event_data: Any) -> NewSubjects:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pyjm.analysis.forecast import Forecaster
-from pyjm.errors import check_choice, unknown
+from pyjm.errors import InputError, check_choice, unknown
 from pyjm.fits import checks, figures, prediction, simulation
 from pyjm.fits.bayesian import BayesianFit
 from pyjm.fits.keywords import checks_keywords
@@ -57,7 +57,7 @@ class SampledFit(BayesianFit):
     def predict(
         self,
         newdata: Any,
-        times: Any,
+        times: Any = None,
         *,
         last_time: Any = None,
         event_data: Any = None,
@@ -114,5 +114,6 @@ class SampledFit(BayesianFit):
         names = [marker.name for marker in self._record.markers]
         choices = {key: k for k, name in enumerate(names) for key in (k, name)}
         if not isinstance(outcome, str | int) or outcome not in choices:
-            raise unknown("outcome", outcome, names)
+            positions = " Positions count from 0." * isinstance(outcome, int)
+            raise InputError(f"{unknown('outcome', outcome, names)}{positions}")
         return choices[outcome]

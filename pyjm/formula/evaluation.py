@@ -11,12 +11,14 @@ import pandas as pd
 from pyjm.errors import InputError, count
 from pyjm.formula.columns import read_column
 from pyjm.formula.functions import TABLE, Function, bind
+from pyjm.formula.parser import parse_expression
 from pyjm.formula.syntax import Call, Expr, Keyword, Name, Number, String, deparse
 from pyjm.formula.values import Factor, Floats, Value, is_missing, logical, with_levels
 
 # What has been learnt, as JSON data: each column's type and levels, and each call's knots,
 # levels or statistics. The keys are made from the expressions, spelt exactly.
 Memory = dict[str, dict[str, Any]]
+_TRUSTED = " as a factor"  # ends the key of a column that was read inside factor()
 
 # In R these are ordinary names, and a column of the same name hides them. With no table at hand
 # they are taken for constants where they stand as an option or under one of these calls.
@@ -70,6 +72,16 @@ def columns_in(expr: Expr) -> tuple[str, ...]:
     return tuple(dict.fromkeys(found))
 
 
+def learnt_levels(memory: Memory) -> dict[str, tuple[str, ...]]:
+    """Of each column that was read as a factor."""
+    return {
+        name: tuple(learnt["levels"])
+        for key, learnt in memory.items()
+        if learnt.get("type") == "a factor"
+        for name in columns_in(parse_expression(key.removesuffix(_TRUSTED)))
+    }
+
+
 def is_step_basis(call: Call) -> bool:
     """Whether the call is a spline of degree 0, which jumps at its knots."""
     degree = bind(call)[1].get("degree") if call.function == "tps" else None
@@ -109,7 +121,7 @@ class Evaluator:
                 return self.call(expr)
         if not isinstance(expr, Name):
             return _Result(_literal(expr), by_row=False)
-        key = deparse(expr, exact=True) + (" as a factor" if trust_text else "")
+        key = deparse(expr, exact=True) + _TRUSTED * trust_text
         if expr.name in _BUILT_IN and expr.name not in self.data.columns:
             self.memory.setdefault(key, {"type": "constant"})
         if self.memory.get(key) == {"type": "constant"}:

@@ -13,7 +13,10 @@ if TYPE_CHECKING:
 
 
 def mean_curves(values: pd.DataFrame, time_label: str, interval: str) -> Figure:
-    """``values`` has the columns outcome, part (curve or measured), time, mean, lower and upper."""
+    """``values`` has the columns outcome, part (curve or measured), time, mean, lower and upper.
+
+    It may also have group.
+    """
     outcomes = values.groupby("outcome", sort=False)
     with panels(outcomes.ngroups, _size(outcomes.ngroups)) as (figure, grid):
         for axes, (name, own) in zip(grid, outcomes, strict=True):
@@ -21,7 +24,9 @@ def mean_curves(values: pd.DataFrame, time_label: str, interval: str) -> Figure:
             opacity = min(max(600 / len(points), 0.1), 0.6)
             (dots,) = axes.plot(points["time"], points["mean"], "o", color="dimgrey", zorder=0)
             dots.set(markersize=2.5, markeredgewidth=0, alpha=opacity, rasterized=True)
-            band(axes, own[own["part"] == "curve"], "mean", f"Mean, {interval}", colour(1))
+            curves = own.assign(group=own.get("group", "Mean"))[own["part"] == "curve"]
+            for j, (group, curve) in enumerate(curves.groupby("group", sort=False)):
+                band(axes, curve, "mean", f"{group}, {interval}", colour(j + 1))
             axes.set(xlabel=time_label, ylabel=name)
             axes.margins(x=0.02)
         figure.legend(handles=grid[0].lines[1:], loc="outside upper center")

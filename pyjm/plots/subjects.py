@@ -26,7 +26,8 @@ def outlooks(values: pd.DataFrame, time_label: str, id_label: str) -> Figure:
         span = values["time"].min(), values["time"].max()
         for j, (cell, ((subject, last), panel)) in enumerate(zip(cells, stops, strict=False)):
             _outlook(cell, panel, last, span, markers, names, with_legend=j == 0)
-            cell.suptitle(f"{id_label} {subject}", fontsize="medium")
+            as_of = f", as of {last:.3g}" * (stops.ngroups > values["subject"].nunique())
+            cell.suptitle(f"{id_label} {subject}{as_of}", fontsize="medium")
             cell.supxlabel(time_label, fontsize="medium")
     return figure
 
