@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow lint vignettes site
+.PHONY: demo test test-slow test-oldest lint vignettes site
 
 demo: .venv/runtime
 	$(BIN)/python vignettes/demo.py
@@ -12,6 +12,12 @@ test: .venv/development
 
 test-slow: .venv/development
 	$(BIN)/python -m pytest -m slow
+
+test-oldest:
+	$(PYTHON) -m venv build/oldest
+	sed -n 's/^    "\([a-z]*\)>=\([0-9.]*\).*/\1==\2/p' pyproject.toml > build/oldest/pins.txt
+	build/oldest/bin/python -m pip install --quiet --constraint build/oldest/pins.txt --editable ".[dev]"
+	build/oldest/bin/python -m pytest
 
 lint: .venv/development
 	$(BIN)/ruff check .

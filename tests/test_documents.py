@@ -33,7 +33,7 @@ def examples(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.filterwarnings("ignore::pyjm.ConvergenceWarning", "ignore:.*Pareto k")
+@pytest.mark.filterwarnings("ignore::pyjm.ConvergenceWarning", "ignore:.*Pareto k", "ignore:FL has")
 @pytest.mark.filterwarnings("error::pyjm.DataWarning")
 @pytest.mark.parametrize(
     "page",

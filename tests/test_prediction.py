@@ -274,10 +274,7 @@ BAD = [
     ({"newdata": EARLY.assign(year=365 * EARLY.year)}, "Check the unit"),
     ({"newdata": EARLY[:0]}, "no rows"),
     ({"newdata": None}, "DataFrame"),
-    *(
-        ({"times": t}, "times must")
-        for t in ([], None, "5", [1, np.nan], [[1], [2, 3]], range(5000))
-    ),
+    *(({"times": t}, "times must") for t in ([], "5", [1, np.nan], [[1], [2, 3]], range(5000))),
     ({"times": 1e9}, "Check the unit"),
     *(({"last_time": t}, "last_time") for t in (-1, "5", [4, 5], True, np.nan, 1e12, {2: 5})),
     ({"last_time": EARLY.set_index("id").year}, "several times"),

@@ -2,6 +2,7 @@
 
 import _thread
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -324,6 +325,7 @@ def test_the_users_precision_is_left_alone(fit1):
 
 
 def test_an_interrupt_stops_the_chains(fit1):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     threads = threading.active_count()
     threading.Timer(0.5, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt):

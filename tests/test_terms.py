@@ -64,8 +64,8 @@ def test_slopes_and_areas_equal_scipys_derivatives_and_integrals(pbc2, cox, pbc2
             np.r_[t.predictor.X[:, node, i], t.predictor.Z[:, node, i]] for t in hazard.associations
         ]
         slopes = [
-            derivative(lambda t, j=j: design(t)[j], time, initial_step=time / 1000).df
-            for j in range(len(found[0]))
+            derivative(lambda t, j=j, x=x: design(t)[j] - x, time, initial_step=time / 1000).df
+            for j, x in enumerate(design(time))  # less x, or SciPy's rounding tilts a constant
         ]
         np.testing.assert_allclose(found[0], slopes, rtol=1e-5, atol=1e-8)
         np.testing.assert_allclose(found[1], quad_vec(design, 0, time)[0], rtol=1e-6, atol=1e-7)
