@@ -1,5 +1,6 @@
 """A hard fit converges near the truth, or says what is wrong. It is never silently wrong."""
 
+import re
 import warnings
 
 import hard_cases as cases
@@ -20,7 +21,7 @@ CAUSES = {
     cases.one_visit_for_most: "subjects have at most 2 measurements",
     cases.slopes_that_do_not_vary: "y: time may be zero",
     cases.an_association_with_such_slopes: "y: time may be zero",
-    cases.subjects_that_do_not_vary: r"y: \(Intercept\) may be zero",
+    cases.subjects_that_do_not_vary: "Subjects hardly differ in y",
     cases.a_correlation_of_one: "correlation near 1",
     cases.a_rare_binary_marker: "yes is rare",
     cases.a_raw_cubic: "may be zero",
@@ -42,9 +43,8 @@ def test_a_hard_fit(case, seed):
         assert fit.converged
         assert alpha.quantile(0.001) < 1.2 < alpha.quantile(0.999)
     else:
-        (warning,) = caught
-        with pytest.warns((pyjm.ConvergenceWarning, pyjm.DataWarning), match=CAUSES[case] or "^$"):
-            warnings.warn(warning.message, stacklevel=1)
+        assert {w.category for w in caught} <= {pyjm.ConvergenceWarning, pyjm.DataWarning}
+        assert re.search(CAUSES[case] or "^$", " ".join(str(w.message) for w in caught))
 
 
 def causes(fit, D=sim.D[:2, :2]):
@@ -74,6 +74,9 @@ class TestCauses:
     )
     def test_those_in_the_data(self, case, q, message):
         assert message in causes(case(0), sim.D[:q, :q])
+
+    def test_subjects_who_hardly_differ(self):
+        assert "hardly differ in y" in causes(cases.joint(*sim.cohort(300)), np.eye(2) / 10_000)
 
     def test_those_in_the_covariance(self):
         fit, sds = cases.joint(*sim.cohort(300)), np.linspace(1e-3, 1, 400)

@@ -1,6 +1,6 @@
 """What in the data is likely to have kept the chains from converging."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -27,6 +27,7 @@ def likely_causes(record: Record, data: Data, run: Draws) -> list[str]:
             )
         if run.chain_count * run.length >= MIN_ESS and "D" in run.judged:
             causes += _of_covariance(np.vstack(run.draws["D"]), np.array(names))
+            causes += _of_spreads(data.visits, run, len(names))
     return causes
 
 
@@ -80,3 +81,19 @@ def _of_covariance(lower_triangles: Array, names: Array) -> Iterator[str]:
             f"The random effects {listing(pairs, 3)} have a correlation near 1 or -1. Remove one "
             "of them, or centre the time if its zero is far from the visits."
         )
+
+
+def _of_spreads(visits: Sequence[Visits], run: Draws, q: int) -> Iterator[str]:
+    """An event can hold a variance away from zero, though the measurements do not."""
+    D, sigmas, start = np.zeros((q, q)), iter(run.draws["sigmas"].mean(axis=(0, 1))), 0
+    D[np.tril_indices(q)] = run.draws["D"].mean(axis=(0, 1))
+    D += np.tril(D, -1).T
+    for own in visits:
+        Z = own.outcome.measurements(own.subject).predictor.Z
+        block, start = slice(start, start + len(Z)), start + len(Z)
+        signal = (Z * (D[block, block] @ Z)).sum() / len(np.unique(own.subject))
+        if own.outcome.family.has_sigma and signal < next(sigmas) ** 2 / 4:
+            yield (
+                f"Subjects hardly differ in {own.outcome.name}: beside its error, the variance of "
+                "its random effects may be zero. Leave it out of the event model."
+            )

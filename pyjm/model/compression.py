@@ -45,4 +45,5 @@ def _compressed(predictor: LinearPredictor) -> LinearPredictor:
         np.abs(column - shapes @ (shapes.T @ column)).max() <= _ROUNDING * size
         for column, size in zip(columns, sizes, strict=True)
     )
-    return CompressedPredictor(*(shapes.T @ x for x in parts), shapes) if is_exact else predictor
+    X, Z, offset = (shapes.T @ part for part in parts)
+    return CompressedPredictor(X, Z, offset, shapes) if is_exact else predictor
