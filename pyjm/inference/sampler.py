@@ -26,7 +26,6 @@ _FIRST_DRAWS, _GROWTH = 2000, 1.4
 _FIRST_COSTLY_DRAWS, _COSTLY_GROWTH = 1200, 1.15
 _CAP = 20_000  # over all chains
 _MAX_GRADIENTS = 600_000  # in the kept draws: fifty times what most models take
-_HOPELESS = 0.2  # once this far to the cap, give up if on course for under this much of the ESS
 # A run with divergences, or one that barely mixes, is begun again at the next acceptance rate.
 _ACCEPTANCE = (0.85, 0.95)
 _MIN_EFFICIENCY = 0.04
@@ -167,11 +166,6 @@ def _is_ill(run: Run) -> bool:
 def _until_converged(run: Run, progress: "_Progress", stop_if_ill: bool) -> Run:
     cap = int(min(_CAP, _MAX_GRADIENTS / run.stats["n_steps"].mean())) // len(run.chains)
     while run.length < cap and not (run.diagnostics.passed.all() or (stop_if_ill and _is_ill(run))):
-        if (
-            _HOPELESS * run.length >= cap
-            and _HOPELESS * run.smallest_ess * cap < MIN_ESS * run.length
-        ):
-            break
         least = _COSTLY_GROWTH if run.target.is_costly else _GROWTH
         growth = np.clip(1.1 * MIN_ESS / max(run.smallest_ess, 1), least, 2.5)
         run = _continued(run, min(int(growth * run.length), cap) - run.length, progress)
