@@ -39,15 +39,17 @@ def anchor(model: Model, device: jax.Device, rng: np.random.Generator) -> Target
     # At z = 0 alone, α could grow without bound by making use of effects that have no noise.
     noise = rng.standard_normal(layout.size - layout.shared.stop)
     noise[layout.indices(layout.latent) - layout.shared.stop] = 0
-    previous = -np.inf
+    previous, offset = -np.inf, np.zeros(layout.shared.stop)
     with np.errstate(all="ignore"):
         for round_ in range(_ROUNDS_IF_REFRAMED if len(layout.non_normal) else _MAX_ROUNDS):
             target = _expand_random_effects(target)
             mode, height = _shared_mode(target, noise)
             target = _expand_shared(target, mode, noise)
-            if (round_ > 0 and np.abs(mode).max() < _SETTLED) or abs(height - previous) < 0.5:
+            moved = np.minimum(np.abs(mode), np.abs(mode - offset)).max()
+            if (round_ > 0 and moved < _SETTLED) or abs(height - previous) < 0.5:
                 break
-            previous = height
+            # The hazard's expansion ignores its pull on b, so its mode keeps an offset of order √n.
+            previous, offset[layout.theta.stop :] = height, mode[layout.theta.stop :]
         frame = _expand_random_effects(target).frame
     target = Target(model, frame, device)
     _check_domain(target, rng)

@@ -22,7 +22,8 @@ THREADED = ("cpu",)  # platforms on which each chain has a thread; elsewhere the
 Start = Sequence[Array]
 
 _COSTLY = 300_000  # by _work: about half a millisecond a gradient
-_ROUNDING = 0.02  # the longest error in a force; the energy then errs by a few times as much
+# The longest error in a force. The energy errs by about as much, and by 0.4 through the steps.
+_ROUNDING = 0.1
 
 
 def find_device(name: str) -> jax.Device:
