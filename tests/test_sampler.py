@@ -277,6 +277,14 @@ def test_sampling_goes_on_until_the_rule_is_met_or_the_cap(fit1, monkeypatch):
         assert len(fit.update().draws("D")) == 260
 
 
+def test_a_run_that_cannot_converge_within_the_cap_stops_early(fit1, monkeypatch):
+    monkeypatch.setattr(sampler, "_CAP", 6000)
+    monkeypatch.setattr(sampler, "MIN_ESS", 10**6)
+    monkeypatch.setattr(diagnostics, "MIN_ESS", 10**6)
+    with pytest.warns(pyjm.ConvergenceWarning):
+        assert len(fit1.update().draws("D")) == 2000
+
+
 def test_divergences_are_counted_and_never_pass(fit1):
     tuning = replace(fit1._run.tuning, step_size=50.0, duration=400.0)
     run = sampler.extend(replace(fit1._run, tuning=tuning), fit1._model, fit1._record.settings, 4)

@@ -26,6 +26,7 @@ _FIRST_DRAWS, _GROWTH = 2000, 1.4
 _FIRST_COSTLY_DRAWS, _COSTLY_GROWTH = 1200, 1.15
 _CAP = 20_000  # over all chains
 _MAX_GRADIENTS = 600_000  # in the kept draws: fifty times what most models take
+_LONG_ODDS = 5  # past 1/5 of the cap, a run stops if it is on course for under 1/5 of the ESS
 # A run with divergences, or one that barely mixes, is begun again at the next acceptance rate.
 _ACCEPTANCE = (0.85, 0.95)
 _MIN_EFFICIENCY = 0.04
@@ -163,9 +164,16 @@ def _is_ill(run: Run) -> bool:
     return run.divergences > 0 or (is_stuck and not has_latents and run.tuning.steps < MAX_STEPS)
 
 
+def _is_hopeless(run: Run, cap: int) -> bool:
+    share = run.length / cap
+    return share >= 1 / _LONG_ODDS and run.smallest_ess < share * MIN_ESS / _LONG_ODDS
+
+
 def _until_converged(run: Run, progress: "_Progress", stop_if_ill: bool) -> Run:
     cap = int(min(_CAP, _MAX_GRADIENTS / run.stats["n_steps"].mean())) // len(run.chains)
-    while run.length < cap and not (run.diagnostics.passed.all() or (stop_if_ill and _is_ill(run))):
+    while run.length < cap and not run.diagnostics.passed.all():
+        if _is_hopeless(run, cap) or (stop_if_ill and _is_ill(run)):
+            break
         least = _COSTLY_GROWTH if run.target.is_costly else _GROWTH
         growth = np.clip(1.1 * MIN_ESS / max(run.smallest_ess, 1), least, 2.5)
         run = _continued(run, min(int(growth * run.length), cap) - run.length, progress)
