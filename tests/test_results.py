@@ -126,6 +126,9 @@ def test_the_numbers_behind_the_plots(fit1):
     np.testing.assert_allclose(ratios.hazard_ratio, np.exp(fit1.coef()))
     labels = [label.get_text() for label in fit1.plot("forest").axes[0].get_yticklabels()]
     assert labels == list(ratios.index)
+    (margin,) = fit1.plot("forest").axes[0].child_axes
+    age = "{:.3f} ({:.3f}, {:.3f})".format(*ratios.loc["age"])
+    assert age in [label.get_text() for label in margin.get_yticklabels()]
     hazard = fit1.plot("baseline_hazard", return_values=True)
     at_zero = np.exp(fit1.draws("bs_gammas").iloc[:, :3] @ [1 / 6, 4 / 6, 1 / 6])
     assert hazard["median"][0] == pytest.approx(at_zero.median())

@@ -62,6 +62,13 @@ def number(value: float, error: float | None = None) -> str:
     return f"{value:.4f}" if abs(value) < 1e6 and (size >= 1e-3 or size == 0) else f"{value:.3e}"
 
 
+def with_interval(estimate: float, lower: float, upper: float) -> str:
+    """To two digits of the interval's width or, for a very wide one, three of each number."""
+    width = upper - lower
+    style = f".{1 - int(np.floor(np.log10(width)))}f" if 1e-7 < width < 10 else ".3g"
+    return f"{estimate:{style}} ({lower:{style}}, {upper:{style}})"
+
+
 def p_value(p: float) -> str:
     return "<2e-16" if p < 2e-16 else f"{p:.3g}"
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from pyjm.analysis.report import number
+from pyjm.analysis.report import with_interval
 from pyjm.plots.style import band, colour, panels
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ def forest(table: pd.DataFrame, label: str, as_ratio: bool) -> Figure:
         if as_ratio:
             axes.set_xscale("log")
             _plain_log_ticks(axes)
-        values = ["{} ({}, {})".format(*map(number, row)) for row in table.to_numpy()]
+        values = [with_interval(*row) for row in table.to_numpy()]
         margin = axes.secondary_yaxis("right")
         margin.set_yticks(rows, values)
         margin.tick_params(length=0)
