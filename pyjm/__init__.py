@@ -65,6 +65,8 @@ _FROM_R = {
     "glmer": "mvglmer",
     "mixed_model": "mvglmer",
     "anova": "compare_jm",
+    **dict.fromkeys(["traceplot", "densplot", "ppcheck"], "fit.plot"),
+    "create_folds": "cross_validate",
     "Surv": "written inside the formula of cox_fit",
     **{name: f"fit.{name}" for name in ("summary", "predict", "update", "fixef", "ranef", "plot")},
 }

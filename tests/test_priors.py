@@ -151,6 +151,7 @@ def test_a_joint_fit_inherits_the_mixed_models_priors(mixed1, cox):
     ("priors", "message"),
     [
         ({"shrinkAlphas": True}, "Did you mean 'shrink_alphas'"),
+        ({"penalty_alphas": "ridge"}, '{"shrink_alphas": True}'),
         ({"shrink_alphas": 1}, "True or False"),
         ({"D_df": 0}, "positive number"),
         ({"betas_var": np.nan}, "positive number"),

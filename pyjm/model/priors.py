@@ -89,6 +89,9 @@ class Priors:
             raise InputError('priors must be a dict, such as {"autoscale": False}.')
         values = asdict(self)
         for name, value in (settings or {}).items():
+            if name in ("penalty_alphas", "penalty_gammas"):
+                own = name.replace("penalty", "shrink")
+                raise InputError(f'{name!r} is R\'s name. Write priors={{"{own}": True}}.')
             if name not in values:
                 raise unknown("prior", name, values)
             check = _CHECKS.get(type(getattr(Priors(), name)), _named_normals)
