@@ -35,20 +35,20 @@ def parameters(
     errors = None
     if joined:
         nu, triangle = single("nu", 1.0), joined * (joined + 1) // 2
-        S = _symmetric((draws["Sigma"] / nu[:, None]).reshape(size, -1, triangle), joined)
+        S = symmetric((draws["Sigma"] / nu[:, None]).reshape(size, -1, triangle), joined)
         errors = ErrorParameters(S, draws.get("thetas"), nu if "nu" in draws else None)
     ends = np.cumsum([len(marker.fixed.names) for marker in markers], dtype=int)
     return Parameters(
         betas=np.split(block("betas"), ends, axis=1)[: len(sizes)],
         phis=dispersions([m.family for m in markers], block("sigmas").T, block("shapes").T),
-        D=_symmetric(block("D"), sum(sizes)),
+        D=symmetric(block("D"), sum(sizes)),
         coefficients=np.hstack([block(name) for name in ("bs_gammas", "gammas", "alphas")]),
         errors=errors,
         link=(single("delta", 0.0), single("nu_link", 1.0)) if link else None,
     )
 
 
-def _symmetric(lower_triangles: Array, size: int) -> Array:
+def symmetric(lower_triangles: Array, size: int) -> Array:
     matrices = np.empty((*lower_triangles.shape[:-1], size, size))
     rows, columns = np.tril_indices(size)
     matrices[..., rows, columns] = matrices[..., columns, rows] = lower_triangles

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from pyjm.analysis.parameters import symmetric
 from pyjm.design.cohort import Visits
 from pyjm.errors import count, listing
 from pyjm.fits.naming import random_names
@@ -85,9 +86,8 @@ def _of_covariance(lower_triangles: Array, names: Array) -> Iterator[str]:
 
 def _of_spreads(visits: Sequence[Visits], run: Draws, q: int) -> Iterator[str]:
     """An event can hold a variance away from zero, though the measurements do not."""
-    D, sigmas, start = np.zeros((q, q)), iter(run.draws["sigmas"].mean(axis=(0, 1))), 0
-    D[np.tril_indices(q)] = run.draws["D"].mean(axis=(0, 1))
-    D += np.tril(D, -1).T
+    D = symmetric(run.draws["D"].mean(axis=(0, 1)), q)
+    sigmas, start = iter(run.draws["sigmas"].mean(axis=(0, 1))), 0
     for own in visits:
         Z = own.outcome.measurements(own.subject).predictor.Z
         block, start = slice(start, start + len(Z)), start + len(Z)

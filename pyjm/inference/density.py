@@ -80,6 +80,7 @@ class Layout:
         self.subjects = model.subjects
         self.non_normal = self.indices(model.non_normal)
         self.skewness = self.indices(name for name in SKEWNESS if name in self.spans)
+        self.error_skewness = self.indices({"theta"} & self.spans.keys())
 
     def batch_shape(self, name: str) -> tuple[int, int]:
         """A nearly normal site's (q, n). A vector is a batch of one."""

@@ -15,6 +15,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from pyjm.inference.laplace import Density, Laplace, regular, with_prior
+from pyjm.inference.noise import stratified
 from pyjm.inference.programs import COMPILER_OPTIONS
 from pyjm.inference.threads import for_each_subject
 from pyjm.inference.visits import VisitTable
@@ -291,17 +292,12 @@ def _proposals(rng: np.random.Generator, draws: int, each: int, q: int) -> tuple
     """Antithetic, stratified noise from a mixture of normals, and its log density without 2π."""
     pairs = draws * each // 2
     wide = max(round(pairs * WIDE_SHARE), 1)
-    half = np.vstack([_stratified(rng, pairs - wide, q), _WIDE * _stratified(rng, wide, q)])
-    half = rng.permutation(half)
+    usual, wider = (ndtri(stratified(rng, (size, q))) for size in (pairs - wide, wide))
+    half = rng.permutation(np.vstack([usual, _WIDE * wider]))
     z = np.stack([half, -half], axis=1).reshape(draws, each, q)
     squares, share = np.square(z).sum(axis=-1) / 2, wide / pairs
     of_wide = np.log(share) - squares / _WIDE**2 - q * np.log(_WIDE)
     return z, np.logaddexp(np.log1p(-share) - squares, of_wide)
-
-
-def _stratified(rng: np.random.Generator, size: int, q: int) -> Array:
-    strata = rng.permuted(np.tile(np.arange(size), (q, 1)), axis=1).T
-    return ndtri((strata + rng.uniform(size=strata.shape)) / size)
 
 
 def _matched(z: Array, log_density: Array, weights: Array) -> tuple[Array, Array]:

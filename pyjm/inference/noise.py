@@ -43,16 +43,16 @@ class Noise(NamedTuple):
             return np.concatenate([np.repeat(same, draws, axis=-1), others], axis=-2)
 
         def uniform(*leading: int) -> Array:
-            same = _stratified(shared, (*leading, common, 1))
-            return joined(same, _stratified(rng, (*leading, own, draws)))
+            same = stratified(shared, (*leading, common, 1))
+            return joined(same, stratified(rng, (*leading, own, draws)))
 
         # The common ones are the middles of their strata. The others are finer over all the draws.
         middles = (_shuffled(shared, (common, 1)) + 0.5) / common
-        places = _stratified(rng, (own, draws, 1))[..., 0]
+        places = stratified(rng, (own, draws, 1))[..., 0]
         strata = _shuffled(rng, (own, draws))
         along = (strata + np.take_along_axis(places, strata, axis=0)) / own
         q, K, V = shape
-        across = ndtri(_stratified(shared, (q, common, 1))), rng.standard_normal((q, own, draws))
+        across = ndtri(stratified(shared, (q, common, 1))), rng.standard_normal((q, own, draws))
         widths, weights, skews = uniform(), uniform(V), ndtri(uniform(K, V))
         return cls(joined(middles, along), joined(*across), widths, weights, skews)
 
@@ -61,7 +61,7 @@ def _shuffled(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
     return rng.permuted(np.broadcast_to(np.arange(shape[-2])[:, None], shape), axis=-2)
 
 
-def _stratified(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+def stratified(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
     """Uniform, with one value in each stratum along the last axis but one."""
     return ((_shuffled(rng, shape) + rng.random(shape)) / shape[-2]).clip(1e-16, 1 - 1e-16)
 

@@ -21,7 +21,7 @@ _STEPS, _CHANCE = 200, 0.15  # of a crossing in the whole model
 def moves_for(target: Target, step_size: float, draws: Array, settling: bool) -> list[hmc.Move]:
     """What suits the outcomes' skewnesses, given some (chains, draws, θ) values."""
     moves: list[hmc.Move] = []
-    for k, j in enumerate(target.layout.indices({"theta"} & target.layout.spans.keys())):
+    for k, j in enumerate(target.layout.error_skewness):
         signs = np.sign(draws[..., j])
         if np.ptp(signs):
             moves.append(partial(_flip, k))
@@ -32,7 +32,7 @@ def moves_for(target: Target, step_size: float, draws: Array, settling: bool) ->
 
 def _flip(k: int, target: Target, point: Point, rng: np.random.Generator) -> Point:
     """Negating θ_k together with the noise of its ξ leaves the errors much as they were."""
-    place = target.layout.indices(["theta"])[[k]]
+    place = target.layout.error_skewness[[k]]
     position = target.with_theta(point, place, -point.values[place])
     target.layout.sites(position)["xi"][k] *= -1
     other = target.at(position)

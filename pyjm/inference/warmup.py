@@ -132,8 +132,7 @@ class WarmUp:
 
         Near zero the data say almost nothing of a skewness, so a narrow peak can have a long shelf.
         """
-        layout, scales = self.target.layout, np.ones(gradients.shape[1])
-        j = layout.indices({"theta"} & layout.spans.keys())
+        j, scales = self.target.layout.error_skewness, np.ones(gradients.shape[1])
         scales[j] = np.maximum(self._briskest(np.sqrt(np.mean(gradients[:, j] ** 2, axis=0))), 1)
         return scales
 

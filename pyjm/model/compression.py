@@ -45,5 +45,7 @@ def _compressed(predictor: LinearPredictor) -> LinearPredictor:
         np.abs(column - shapes @ (shapes.T @ column)).max() <= _ROUNDING * size
         for column, size in zip(columns, sizes, strict=True)
     )
+    if not is_exact:
+        return predictor
     X, Z, offset = (shapes.T @ part for part in parts)
-    return CompressedPredictor(X, Z, offset, shapes) if is_exact else predictor
+    return CompressedPredictor(X, Z, offset, shapes)
