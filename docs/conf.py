@@ -10,6 +10,8 @@ myst_heading_anchors = 3
 autodoc_default_options = {"members": True, "inherited-members": True}
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"
+napoleon_use_param = False  # which would repeat the text of arguments that are described together
+napoleon_use_ivar = True
 html_theme = "furo"
 html_show_copyright = False
 
@@ -22,6 +24,11 @@ def _add_contents(app, name, source):
             source[0] += f"\n```{{toctree}}\n:hidden:\n:caption: {caption}\n{pages}\n```\n"
 
 
+def _link_pages(app, what, name, obj, options, lines):
+    """A docstring names a page by its file."""
+    lines[:] = [re.sub(r"(docs/[\w-]+)\.md", r":doc:`/\1`", line) for line in lines]
+
+
 def _add_index(app, error):
     if not error:
         (app.outdir / "index.html").write_bytes((app.outdir / f"{root_doc}.html").read_bytes())
@@ -29,4 +36,5 @@ def _add_index(app, error):
 
 def setup(app):
     app.connect("source-read", _add_contents)
+    app.connect("autodoc-process-docstring", _link_pages)
     app.connect("build-finished", _add_index)

@@ -20,7 +20,11 @@ class Spread(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Score(Report):
-    """A measure of accuracy with its confidence interval."""
+    """A measure of accuracy: ``estimate``, with its ``standard_error``, ``lower`` and ``upper``.
+
+    ``counts`` has the numbers of subjects that it rests on. For a binary event, ``across_draws``
+    has the ``mean``, ``sd``, ``lower`` and ``upper`` of the score over the posterior draws.
+    """
 
     measure: str  # such as "AUC"
     target: str  # what was predicted, in words

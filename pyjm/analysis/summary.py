@@ -40,8 +40,10 @@ class Summary(Report):
         θ and ν of joint errors, with the probability that each is positive.
     error_scales
         By level and outcome, the posterior means of the errors' scales and correlations.
-    Sigma, implied
-        Like ``D``, for the entries of each Σ and of the covariance of a subject's measurements.
+    Sigma
+        Like ``D``, for the entries of each Σ.
+    implied
+        Like ``D``, for the entries of the covariance of a subject's measurements.
     """
 
     survival: pd.DataFrame | None

@@ -70,8 +70,10 @@ def mvglmer(
         Settings to change; ``fit.priors`` lists them. A joint fit inherits them.
     drop_subjects
         Whether to leave out subjects whose every measurement lacks a covariate, or to refuse.
-    seed, chains
+    seed
         The same seed gives the same draws.
+    chains
+        The number of Markov chains.
     draws, warmup
         Per chain. By default, sampling goes on until the chains have converged.
     device

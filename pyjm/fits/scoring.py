@@ -40,6 +40,8 @@ class Keywords(TypedDict, total=False):
 
 
 class Roc(scores.Roc):
+    __doc__ = scores.Roc.__doc__
+
     def plot(self) -> Any:
         """The curve, with its best thresholds marked."""
         return plots.roc(
@@ -48,6 +50,8 @@ class Roc(scores.Roc):
 
 
 class Calibration(scores.Calibration):
+    __doc__ = scores.Calibration.__doc__
+
     def plot(self) -> Any:
         """Observed against predicted risk in each group."""
         return plots.calibration(self.table)
