@@ -15,6 +15,7 @@ from tests import simulation as sim
 SUBJECTS = 300
 MARKER, COVARIATES = "y ~ time + (time | id)", "treated + age"
 OF_MARKER = {"betas": sim.BETAS["y"], "sigmas": [sim.SIGMA], "D": sim.D[np.tril_indices(2)]}
+AT, OF_LINK = 4, {"gammas": [-1.5, -0.4, 0.02], "alphas": [0.5]}
 
 
 def with_hazard(seed, **alphas):
@@ -30,19 +31,23 @@ def with_hazard(seed, **alphas):
     return fit, OF_MARKER | {"gammas": list(sim.GAMMAS.values()), "alphas": list(alphas.values())}
 
 
-def with_binary_event(seed, at=4, gammas=(-1.5, -0.4, 0.02), alpha=0.5):
+def binary_cohort(seed):
     rng = np.random.default_rng(seed)
     subjects = sim.draw_subjects(rng, SUBJECTS)
-    visits = sim.draw_visits(rng, subjects, until=rng.uniform(1, at + 1, SUBJECTS))
-    table = sim.baseline_table(subjects)
-    deviation = (subjects.b[0] + subjects.b[1] * at).ravel()
+    visits = sim.draw_visits(rng, subjects, until=rng.uniform(1, AT + 1, SUBJECTS))
+    table, (gammas, (alpha,)) = sim.baseline_table(subjects), OF_LINK.values()
+    deviation = (subjects.b[0] + subjects.b[1] * AT).ravel()
     mean = gammas[0] + table[["treated", "age"]] @ gammas[1:] + alpha * deviation
-    table["event"] = mean + rng.standard_normal(SUBJECTS) >= 0
+    return visits, table.assign(event=mean + rng.standard_normal(SUBJECTS) >= 0)
+
+
+def with_binary_event(seed):
+    visits, table = binary_cohort(seed)
     event = pyjm.binary_fit(f"event ~ {COVARIATES}", table)
     fit = pyjm.mv_joint_model_bayes(
-        pyjm.mvglmer(MARKER, visits), event, "time", at=at, progress=False
+        pyjm.mvglmer(MARKER, visits), event, "time", at=AT, progress=False
     )
-    return fit, OF_MARKER | {"gammas": gammas, "alphas": [alpha]}
+    return fit, OF_MARKER | OF_LINK
 
 
 MODELS = {
@@ -68,12 +73,17 @@ def replicate(model, seed):
     )
 
 
+def seeds(model, cohorts):
+    """Each model has its own cohorts."""
+    return [(list(MODELS).index(model), j) for j in range(cohorts)]
+
+
 def study(models, cohorts):
-    """Means over the cohorts, by model and parameter. Each model has its own cohorts."""
+    """Means over the cohorts, by model and parameter."""
     found = {
-        (model, j): replicate(model, [list(MODELS).index(model), j])
+        (model, seed[1]): replicate(model, seed)
         for model in models
-        for j in range(cohorts)
+        for seed in seeds(model, cohorts)
     }
     return pd.concat(found).groupby(level=[0, 2], sort=False).mean()
 
