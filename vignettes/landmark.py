@@ -62,7 +62,7 @@ print(pyjm.compare_jm(**fits)[columns].round(1).to_string())
 # The markers' errors are far from normal: heavy tails gain over 700 in LOO, and skew about 19 more,
 # which is less than two standard errors. For the event none of that matters. All four models are
 # within a standard error of the best, and the skewed t link gains nothing. The two skewed fits are
-# hard ones, and take a few minutes each.
+# hard ones, and each takes about a quarter of an hour on one core.
 
 # %%
 fit = fits["Probit-GT"]
