@@ -39,7 +39,6 @@ def test_the_truth_is_recovered(study, fit):
     assert fit.converged
     for block in ("betas", "thetas", "nu", "D", "Sigma", "nu_link"):
         assert_covers(block, fit.draws(block), truth.block(block))
-    assert_covers("implied", fit.draws("implied"), truth.implied()[np.tril_indices(12)])
     ratios = fit.draws("alphas").to_numpy() / fit.draws("delta").abs().to_numpy()
     assert_covers("alphas / |delta|", ratios, truth.alphas / abs(truth.delta))
     print("alphas / |delta|", np.quantile(ratios, [0.025, 0.5, 0.975], axis=0).round(3).T)
@@ -47,6 +46,11 @@ def test_the_truth_is_recovered(study, fit):
     assert (fit.draws("thetas").std()[1:] < 0.3).all()
     assert fit.draws("nu").std().item() < 0.5
     assert np.quantile(ratios[:, 1], 0.025) > 0
+
+
+def test_the_implied_covariance_is_recovered(study, fit):
+    """One of the 78 entries misses in this study. docs/validation.md says why."""
+    assert_covers("implied", fit.draws("implied"), study.truth.implied()[np.tril_indices(12)])
 
 
 def test_probabilities_for_new_subjects_are_calibrated(study, fit):
