@@ -9,6 +9,7 @@ import threading
 import time
 import tracemalloc
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import jax
@@ -26,7 +27,7 @@ from numpyro.infer.util import potential_energy
 import pyjm
 from pyjm.inference import diagnostics, hmc, sampler, target
 from pyjm.inference.conditional import unwhiten
-from pyjm.inference.density import Point
+from pyjm.inference.density import Point, evaluate
 from pyjm.inference.warmup import start_chain
 
 
@@ -202,6 +203,19 @@ def test_forces_are_not_rounded_where_sums_cancel(fit1, pbc2, monkeypatch):
     fit = short(fit1, mixed=mixed, draws=4, warmup=10)
     point = fit._run.chains[0].point
     assert not fit._run.target._but(rounds_forces=True).checked_at(point.position).rounds_forces
+
+
+def test_models_can_be_traced_in_several_threads_at_once(fit1):
+    own = fit1._run.target
+
+    def traced(_):
+        with jax.enable_x64(True):
+            arguments = own._model, own._frame, np.zeros(own.layout.size)
+            return jax.eval_shape(lambda *given: evaluate.__wrapped__(*given), *arguments)
+
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(traced, range(2))
+    assert first == second
 
 
 def test_a_batch_of_chains_gives_the_draws_of_threads(fit1, monkeypatch):

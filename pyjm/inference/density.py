@@ -11,6 +11,7 @@ This is a change of variables, so a poor anchor costs speed and never correctnes
 """
 
 import math
+import threading
 from collections.abc import Iterable
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -25,6 +26,8 @@ from numpyro.infer.util import log_density
 from pyjm.inference.conditional import unwhiten
 from pyjm.model.joint import SKEWNESS, Model
 from pyjm.model.linear import Array, combine
+
+_HANDLERS = threading.Lock()  # NumPyro has one stack of them for all threads
 
 
 class Expansion(NamedTuple):
@@ -144,7 +147,8 @@ def _whitened_log_density(
             return x
         return None
 
-    value, trace = log_density(substitute(model, substitute_fn=site_value), (), {}, {})
+    with _HANDLERS:
+        value, trace = log_density(substitute(model, substitute_fn=site_value), (), {}, {})
     reported = {name: s["value"] for name, s in trace.items() if s["type"] == "deterministic"}
     flat = jnp.concatenate([values[name] for name in layout.spans])
     return value + sum(log_jacobians), (flat, quadratic_scores, reported)
