@@ -7,8 +7,8 @@ import pandas as pd
 
 from pyjm.analysis.curves import POINTS, against_replicates
 from pyjm.analysis.product_limit import kaplan_meier
-from pyjm.errors import InputError
-from pyjm.fits.simulation import observed_first_events
+from pyjm.errors import InputError, check_seed
+from pyjm.fits.simulation import fitted_effects, marker_draws, observed_first_events
 from pyjm.model.linear import Array
 
 if TYPE_CHECKING:
@@ -24,12 +24,12 @@ def of_markers(fit: "SampledFit", level: float, seed: int) -> pd.DataFrame:
 
     The replicates keep each subject's random effects. New subjects would leave at other times.
     """
-    size, time_var = _size(fit), fit._record.time_var
-    replicates, parts = fit.simulate(size, random_effects="fitted", seed=seed).measurements, []
-    for visits in fit._data.visits:
+    check_seed(seed)
+    rng, time_var, parts = np.random.default_rng(seed), fit._record.time_var, []
+    draws = marker_draws(fit, *fitted_effects(fit, _size(fit), rng), rng)
+    for visits, (_, _, replicates) in zip(fit._data.visits, draws, strict=True):
         outcome = visits.outcome.take(visits.outcome.is_used)
-        simulated = replicates.loc[replicates["outcome"] == outcome.name, "value"].to_numpy()
-        values = np.vstack([outcome.y, simulated.reshape(size, -1)])
+        values = np.vstack([outcome.y, replicates])
         values = values.clip(*outcome.family.limits(outcome.y, outcome.extra))
         values = outcome.family.observed(values, outcome.extra)
         parts.append(_distribution(values, level).assign(title=outcome.name))
