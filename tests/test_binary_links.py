@@ -12,6 +12,7 @@ from scipy.integrate import tanhsinh
 from pyjm import InputError
 from pyjm.inference.programs import COMPILER_OPTIONS
 from pyjm.model.binary_links import binary_link
+from pyjm.model.link_alignment import aligned, learn_alignment
 
 SKEWS = {None: None, "exponential": stats.expon, "half_normal": stats.halfnorm}
 PROBITS = [("probit", skew) for skew in SKEWS]
@@ -128,6 +129,18 @@ def test_the_samplers_density_holds_up_in_single_precision(name, skew):
     # Thousands of SDs out, the rounding of m itself moves the answer.
     rounding = np.finfo(np.float32).eps * (abs(cases[1]) / np.sqrt(cases[3]))[is_usual]
     assert (error < (1e-3 + rounding) * (1 + size)).all()
+
+
+@pytest.mark.parametrize("skew", ["half_normal", "exponential"])
+def test_an_aligned_intercept_gives_the_event_rate_at_any_shape(skew):
+    link, rng, size = binary_link("t", skew), np.random.default_rng(0), 100_000
+    polynomials = learn_alignment(link, 1.0 * (np.arange(100) < 15), np.ones((1, 100)))
+    psi = link.skew.draw(rng, (size,)) - link.skew.mean
+    for delta, nu in zip(np.sinh(rng.normal(0, 2, 12)), 1 / rng.uniform(0.05, 1, 12), strict=True):
+        shift, stretch = aligned(link, polynomials, delta, nu)
+        m = link.scale(delta, nu) * float(shift + stretch * special.ndtri(0.15))
+        errors = delta * psi + rng.standard_t(nu, size) / np.sqrt(nu)
+        assert (m + errors >= 0).mean() == pytest.approx(0.15, abs=0.005)
 
 
 @pytest.mark.slow

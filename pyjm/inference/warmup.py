@@ -155,9 +155,10 @@ class WarmUp:
         self.chains = advance(self.target, tuning, self.chains, length, windows, settling)
 
         self.tuning = self._steered(self.tuning, [a for w in windows for a in w.acceptance])
-        if self.link:
-            self.link = replace(self.link, tuning=self._steered(self.link.tuning, of_link))
         draws = np.array([[values for values, _ in window.draws] for window in windows])
+        if self.link:
+            link = self.link.suited_to(self.target, draws)
+            self.link = replace(link, tuning=self._steered(link.tuning, of_link))
         self.of_signs = signs.moves_for(self.target, self.tuning.step_size, draws, settling)
         self.tuning = replace(self.tuning, moves=(*self.of_signs, *filter(None, [self.link])))
         return windows

@@ -103,7 +103,7 @@ def build_binary(event: BinaryInput, betas: Sequence[Array], priors: Priors) -> 
         **_hyperparameters(places, [], shrinkage),
         is_absolute=1.0 * ~np.isnan(sd),
         intercept=1.0 * (names == "(Intercept)"),
-        alignment=learn_alignment(data.link, data.event.mean()),
+        alignment=learn_alignment(data.link, data.event, None if data.associations else data.W),
         delta_precision=1 / priors.delta_var,
         tails=Tails(priors.nu_link_shape, priors.nu_link_rate),
         uses_betas=any(term.predictor.X.any() for term in data.associations),
