@@ -12,7 +12,7 @@ from scipy.optimize import minimize
 from pyjm.analysis.cox import clustered_variance
 from pyjm.design.events import Events
 from pyjm.errors import InputError, listing
-from pyjm.model.linear import Array
+from pyjm.model.linear import Array, in_double
 
 _NARROW = 1e-5  # of an interval of log time: below this, its probability is density × width
 
@@ -123,7 +123,7 @@ def _derivatives(
 
     def derivatives(theta: Array) -> tuple[float, Array, Array]:
         location_scale = chain @ theta + np.c_[events.offset, np.zeros(len(X))]
-        with jax.enable_x64(True):
+        with in_double():
             results = _by_row(errors, location_scale, times.lower, times.upper)
         value, gradient, hessian = map(np.asarray, results)
         if not np.abs(hessian).max() < 1e100:  # a step too far, which the optimiser takes back

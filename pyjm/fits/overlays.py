@@ -23,7 +23,7 @@ from pyjm.fits.arguments import check_column_name
 from pyjm.formula import as_factor, read_column
 from pyjm.inference.chances import LinkTable, link_scale
 from pyjm.inference.effects import evenly
-from pyjm.model.linear import Array
+from pyjm.model.linear import Array, in_double
 from pyjm.model.tiles import Parameters
 
 if TYPE_CHECKING:
@@ -147,7 +147,7 @@ def _rates(
         theta, effects = simulation.fitted_effects(joint, _size(joint), rng)
         b = np.split(effects.mT, np.cumsum(joint._forecaster.sizes)[:-1], axis=1)
     assert theta.link is not None
-    with jax.enable_x64(True):
+    with in_double():
         m = np.asarray(jax.vmap(data.linear_predictor)(theta.coefficients, theta.betas, b))
     x = m / link_scale(data.link, *theta.link)[:, None]
 

@@ -4,8 +4,6 @@ Rounds alternate between the random effects and the shared parameters. Each goes
 the current coordinates and expands the log density there, by differences of its gradient.
 """
 
-from concurrent.futures import ThreadPoolExecutor
-
 import jax
 import numpy as np
 
@@ -24,14 +22,12 @@ _SETTLED = 1.0  # in posterior SDs: a round that moves nothing further than this
 _WIDEST = 2.0  # the largest standard deviation that any direction of θ is given
 
 
-def anchor(model: Model, device: jax.Device, rng: np.random.Generator) -> Target:
+def anchor(model: Model, device: jax.Device, rng: np.random.Generator, chains: int = 1) -> Target:
     """The model's posterior, in coordinates that make it close to N(0, I)."""
     target = Target(model.without_domain(), _first_frame(model), device)
     layout = target.layout
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(target.compile_rounded_forces)
-        first = target.at(np.zeros(layout.size))
-    if not np.isfinite(first.log_density):
+    target.compile(chains)
+    if not np.isfinite(target.at(np.zeros(layout.size)).log_density):
         raise InputError(
             "The model's density overflows at the starting values. Look for an offset, a count "
             "or a term in trans_funs that is extremely large."

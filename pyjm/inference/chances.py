@@ -10,7 +10,7 @@ from scipy.interpolate import CubicSpline
 from pyjm.inference.programs import COMPILER_OPTIONS
 from pyjm.model.binary import BinaryData
 from pyjm.model.binary_links import BinaryLink
-from pyjm.model.linear import Array
+from pyjm.model.linear import Array, in_double
 from pyjm.model.tiles import Parameters, by_outcome
 
 _REACH = 20  # scales of the link on each side, within which the knots are dense
@@ -48,7 +48,7 @@ class LinkTable:
 
         # Draws with the same link, as all of a probit's are, share a column.
         _, first, self._column = np.unique(delta + 1j * nu, True, True)
-        with jax.enable_x64(True):
+        with in_double():
             parts = [
                 np.asarray(_log_odds(link, m[:, part], delta[part], nu[part]))
                 for part in np.resize(first, (-(-len(first) // _AT_ONCE), _AT_ONCE))
@@ -66,7 +66,7 @@ class LinkTable:
 
 
 def link_scale(link: BinaryLink, delta: Array, nu: Array) -> Array:
-    with jax.enable_x64(True):
+    with in_double():
         return np.asarray(link.scale(delta, nu)) * np.ones_like(delta)
 
 

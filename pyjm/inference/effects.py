@@ -21,7 +21,7 @@ from pyjm.inference.threads import for_each_subject
 from pyjm.inference.visits import VisitTable
 from pyjm.model.binary import BinaryData
 from pyjm.model.hazard import log_event_within
-from pyjm.model.linear import Array
+from pyjm.model.linear import Array, in_double
 from pyjm.model.tiles import Packing, Parameters, Tiles
 
 LANES = 250  # the values of θ in one call of a compiled program
@@ -79,15 +79,15 @@ class Batch:
         self.theta, self.sizes = theta, tuple(sizes)
         self.precision = np.linalg.inv(theta.D)
         self.log_scale = np.linalg.slogdet(theta.D)[1] / 2
-        with jax.enable_x64(True):
+        with in_double():
             self._on_device = jax.device_put(theta._replace(errors=None, link=None))
 
     def run(self, program: Any, tiles: Tiles, packed: Array, b: Array) -> Array:
-        with jax.enable_x64(True):
+        with in_double():
             return np.asarray(program(tiles.packing, self.sizes, packed, self._on_device, b))
 
     def call(self, program: Any, event: BinaryData | None, b: Array) -> Array:
-        with jax.enable_x64(True):
+        with in_double():
             return np.asarray(program(self.sizes, event, self._on_device, b))
 
     def derivatives(self, tiles: Tiles, i: int, b: Array) -> Array:

@@ -115,7 +115,7 @@ def sample(model: Model, settings: Settings, after: int = 0) -> Run:
     usual = _WARMUP_WITH_FRAMES if model.non_normal else _WARMUP
     warmup = usual if settings.warmup is None else settings.warmup
     with one_blas_thread(), _Progress(settings.progress) as progress:
-        target = anchor(model, find_device(settings.device), anchor_rng)
+        target = anchor(model, find_device(settings.device), anchor_rng, settings.chains)
         first = _FIRST_COSTLY_DRAWS if target.is_costly else _FIRST_DRAWS
         draws = settings.draws or max(-(-first // settings.chains), 100)
         chains = [start_chain(target, rng, (-1) ** j) for j, rng in enumerate(rngs)]
@@ -159,7 +159,7 @@ def _is_ill(run: Run) -> bool:
     size = len(run.chains) * run.length
     # Smaller steps cannot help if thousands of latent variables hold the chains back, or if they
     # would only shorten trajectories that already have the most steps.
-    has_latents = run.target.is_costly and bool(run.target.layout.latent)
+    has_latents = len(run.target.layout.indices(run.target.layout.latent)) >= 1000
     is_stuck = size >= _FIRST_DRAWS and run.smallest_ess < _MIN_EFFICIENCY * size
     return run.divergences > 0 or (is_stuck and not has_latents and run.tuning.steps < MAX_STEPS)
 

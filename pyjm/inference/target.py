@@ -1,9 +1,10 @@
 """A model's whitened posterior on a device, as the sampler's NumPy code sees it."""
 
 import copy
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from itertools import accumulate
+from operator import call
 from typing import Any
 
 import jax
@@ -12,8 +13,9 @@ import numpy as np
 from pyjm.errors import InputError
 from pyjm.inference import programs
 from pyjm.inference.density import Frame, Layout, Point, evaluate
+from pyjm.inference.threads import in_threads
 from pyjm.model.joint import Model
-from pyjm.model.linear import Array
+from pyjm.model.linear import Array, in_double
 
 DEVICES = ("auto", "cpu", "gpu")
 THREADED = ("cpu",)  # platforms on which each chain has a thread; elsewhere they move as a batch
@@ -22,6 +24,8 @@ THREADED = ("cpu",)  # platforms on which each chain has a thread; elsewhere the
 Start = Sequence[Array]
 
 _COSTLY = 300_000  # by _work: about half a millisecond a gradient
+# Past this one chain keeps a GPU busy, and threads let it work while other chains are on the host.
+_FILLS_A_GPU = 10_000_000
 # The longest error in a force. The energy errs by about as much, and by 0.4 through the steps.
 _ROUNDING = 0.1
 
@@ -43,33 +47,25 @@ def _work(model: Model, frame: Frame) -> float:
     return whitening + sum(np.size(x) for x in jax.tree.leaves((model, frame)))
 
 
-def _run(program: Any, model: Model, frame: Frame, packed: Array) -> Array:
-    # Double precision is a setting of the thread, and must not leak into the user's own JAX.
-    with jax.enable_x64(True):
-        return np.asarray(program(model, frame, packed))
-
-
 class Target:
     """A model's whitened posterior, held on a device. It takes and gives NumPy arrays."""
 
     def __init__(self, model: Model, frame: Frame, device: jax.Device) -> None:
         self.layout = Layout(model)
         self.device = device
-        self.is_costly = self.rounds_forces = _work(model, frame) >= _COSTLY
+        work = _work(model, frame)
+        self.is_costly = self.rounds_forces = work >= _COSTLY
+        self.is_batched = device.platform not in THREADED and work < _FILLS_A_GPU
         self._model = self._put(model)
         self.frame, self._frame = frame, self._put(frame)
         position = self._put(np.zeros(self.layout.size))
-        with jax.enable_x64(True):
+        with in_double(device):
             point = evaluate.eval_shape(self._model, self._frame, position)
         leaves, self._structure = jax.tree.flatten((point, position))
         ends = accumulate(leaf.size for leaf in leaves)
         self._leaves = [
             (slice(end - x.size, end), x.shape) for x, end in zip(leaves, ends, strict=True)
         ]
-
-    @property
-    def is_batched(self) -> bool:
-        return self.device.platform not in THREADED
 
     def in_frame(self, frame: Frame) -> "Target":
         return self._but(frame=frame, _frame=self._put(frame))
@@ -95,9 +91,13 @@ class Target:
         """The same target, with every force in double precision."""
         return self._but(rounds_forces=False)
 
-    def compile_rounded_forces(self) -> None:
-        if self.rounds_forces and not self.is_batched:
-            self._rounded_steps(np.zeros(1 + 4 * self.layout.size))
+    def compile(self, chains: int) -> None:
+        """All the programs that so many chains will call, side by side."""
+        runs: list[Callable] = [partial(self._run, programs.leapfrog, self._model, self._frame)]
+        runs += [self._rounded_steps] * self.rounds_forces
+        batches = {(), (chains,) if self.is_batched and chains > 1 else ()}
+        blanks = [np.zeros((*batch, 1 + 4 * self.layout.size)) for batch in batches]
+        in_threads(call, [partial(run, blank) for run in runs for blank in blanks])
 
     def checked_at(self, position: Array) -> "Target":
         """This target; or the exact one, if single precision spoils a typical position's force.
@@ -126,15 +126,19 @@ class Target:
             jax.tree.unflatten(
                 self._structure, [end[at].reshape(shape) for at, shape in self._leaves]
             )
-            for end in np.atleast_2d(_run(programs.leapfrog, self._model, self._frame, packed))
+            for end in np.atleast_2d(self._run(programs.leapfrog, self._model, self._frame, packed))
         ]
 
     def at(self, position: Array) -> Point:
         zero = np.zeros_like(position)
         return self.leapfrog((position, zero, zero, zero), 1)[0]
 
+    def _run(self, program: Any, model: Model, frame: Frame, packed: Array) -> Array:
+        with in_double(self.device):
+            return np.asarray(program(model, frame, packed))
+
     def _rounded_steps(self, packed: Array) -> Array:
-        return _run(programs.all_but_the_last_step, *self._rounded, packed)
+        return self._run(programs.all_but_the_last_step, *self._rounded, packed)
 
     @cached_property
     def _rounded(self) -> tuple[Model, Frame]:
@@ -148,5 +152,5 @@ class Target:
         return other
 
     def _put(self, arrays: Any) -> Any:
-        with jax.enable_x64(True):
+        with in_double(self.device):
             return jax.device_put(arrays, self.device)

@@ -17,7 +17,7 @@ import numpy as np
 from scipy.special import erfcx
 
 from pyjm.inference.normals import Normal, Quadratic
-from pyjm.model.linear import Array
+from pyjm.model.linear import Array, in_double
 from pyjm.model.markers import Measurements
 from pyjm.model.sites import log_weight_density
 from pyjm.model.tiles import Parameters
@@ -70,7 +70,7 @@ class ErrorDraws:
     @cached_property
     def at_unit_weight(self) -> Array:
         """The log density of log w at 0."""
-        with jax.enable_x64(True):
+        with in_double():
             return np.asarray(jax.jit(log_weight_density)(self.errors.nu, 0.0))
 
     def precision(self, level: int, is_observed: Array) -> tuple[Array, Array]:

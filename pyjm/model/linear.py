@@ -44,6 +44,16 @@ def one_blas_thread() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def in_double(device: jax.Device | str = "cpu") -> Iterator[None]:
+    """Settings of this thread alone, which must not leak into the user's own JAX.
+
+    All but sampling is many small calls, for which a GPU would only add compiling and waiting.
+    """
+    with jax.enable_x64(True), jax.default_device(device):
+        yield
+
+
 @jax.custom_vjp
 def combine(coefficients: Array, columns: Array) -> Array:
     """Σ_j coefficients[j] columns[j]."""
