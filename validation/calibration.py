@@ -73,7 +73,9 @@ def places(seed):
     mixed = pyjm.mvglmer("y ~ time + (time | id)", visits)
     cox = pyjm.cox_fit("Surv(stop, event) ~ x", events)
     with warnings.catch_warnings(action="ignore", category=pyjm.ConvergenceWarning):
-        fit = pyjm.mv_joint_model_bayes(mixed, cox, "time", priors=PRIORS, progress=False)
+        fit = pyjm.mv_joint_model_bayes(
+            mixed, cox, "time", priors=PRIORS, seed=1 + seed, progress=False
+        )
     blocks = ("gammas", "alphas", "betas", "sigmas", "D", "bs_gammas", "tau_bs_gammas")
     draws = pd.concat(map(fit.draws, blocks), axis=1)
     weights = LINE.pdf(fit.draws("bs_gammas").to_numpy() @ np.linalg.pinv(POWERS).T).prod(axis=1)

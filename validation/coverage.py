@@ -18,6 +18,11 @@ OF_MARKER = {"betas": sim.BETAS["y"], "sigmas": [sim.SIGMA], "D": sim.D[np.tril_
 AT, OF_LINK = 4, {"gammas": [-1.5, -0.4, 0.02], "alphas": [0.5]}
 
 
+def sampling(seed):
+    """Whitened chains are so alike that with one seed all fits would share a Monte Carlo error."""
+    return {"seed": 1 + seed[1], "progress": False}
+
+
 def with_hazard(seed, **alphas):
     def association(subjects, t):
         terms = {"value": subjects.level(t), "slope": subjects.slope()}
@@ -26,7 +31,7 @@ def with_hazard(seed, **alphas):
     visits, events = sim.cohort(SUBJECTS, association, seed)
     cox = pyjm.cox_fit(f"Surv(stop, event) ~ {COVARIATES}", events)
     fit = pyjm.mv_joint_model_bayes(
-        pyjm.mvglmer(MARKER, visits), cox, "time", formulas={"y": list(alphas)}, progress=False
+        pyjm.mvglmer(MARKER, visits), cox, "time", formulas={"y": list(alphas)}, **sampling(seed)
     )
     return fit, OF_MARKER | {"gammas": list(sim.GAMMAS.values()), "alphas": list(alphas.values())}
 
@@ -45,7 +50,7 @@ def with_binary_event(seed):
     visits, table = binary_cohort(seed)
     event = pyjm.binary_fit(f"event ~ {COVARIATES}", table)
     fit = pyjm.mv_joint_model_bayes(
-        pyjm.mvglmer(MARKER, visits), event, "time", at=AT, progress=False
+        pyjm.mvglmer(MARKER, visits), event, "time", at=AT, **sampling(seed)
     )
     return fit, OF_MARKER | OF_LINK
 
