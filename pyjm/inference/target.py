@@ -24,8 +24,6 @@ THREADED = ("cpu",)  # platforms on which each chain has a thread; elsewhere the
 Start = Sequence[Array]
 
 _COSTLY = 300_000  # by _work: about half a millisecond a gradient
-# Past this one chain keeps a GPU busy, and threads let it work while other chains are on the host.
-_FILLS_A_GPU = 10_000_000
 # The longest error in a force. The energy errs by about as much, and by 0.4 through the steps.
 _ROUNDING = 0.1
 
@@ -53,9 +51,7 @@ class Target:
     def __init__(self, model: Model, frame: Frame, device: jax.Device) -> None:
         self.layout = Layout(model)
         self.device = device
-        work = _work(model, frame)
-        self.is_costly = self.rounds_forces = work >= _COSTLY
-        self.is_batched = device.platform not in THREADED and work < _FILLS_A_GPU
+        self.is_costly = self.rounds_forces = _work(model, frame) >= _COSTLY
         self._model = self._put(model)
         self.frame, self._frame = frame, self._put(frame)
         position = self._put(np.zeros(self.layout.size))
@@ -66,6 +62,10 @@ class Target:
         self._leaves = [
             (slice(end - x.size, end), x.shape) for x, end in zip(leaves, ends, strict=True)
         ]
+
+    @property
+    def is_batched(self) -> bool:
+        return self.device.platform not in THREADED
 
     def in_frame(self, frame: Frame) -> "Target":
         return self._but(frame=frame, _frame=self._put(frame))
