@@ -59,10 +59,10 @@ columns = ["DIC", "LPML", "LOO_diff", "LOO_diff_se", "event_LOO_diff", "event_LO
 print(pyjm.compare_jm(**fits)[columns].round(1).to_string())
 
 # %% [markdown]
-# The markers' errors are far from normal: heavy tails gain over 700 in LOO, and skew about 19 more,
+# The markers' errors are far from normal: heavy tails gain over 700 in LOO, and skew about 18 more,
 # which is less than two standard errors. For the event none of that matters. All four models are
 # within a standard error of the best, and the skewed t link gains nothing. The two skewed fits are
-# hard ones, and each takes about a quarter of an hour on one core.
+# hard ones, and take most of this page's 20 minutes on one core.
 
 # %%
 fit = fits["Probit-GT"]
