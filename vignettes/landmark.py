@@ -62,7 +62,8 @@ print(pyjm.compare_jm(**fits)[columns].round(1).to_string())
 # The markers' errors are far from normal: heavy tails gain over 700 in LOO, and skew about 18 more,
 # which is less than two standard errors. For the event none of that matters. All four models are
 # within a standard error of the best, and the skewed t link gains nothing. The two skewed fits are
-# hard ones, and take most of this page's 20 minutes on one core.
+# hard ones, and take most of this page's 20 minutes on one core. `compare_jm()` warns that one
+# or two patients sway three of the fits, so these differences are rough.
 
 # %%
 fit = fits["Probit-GT"]
