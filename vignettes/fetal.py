@@ -29,7 +29,7 @@ print(births.groupby("set")["macrosomia"].agg(["size", "sum"]))
 # [slower](../docs/speed.md#binary-events-and-skewed-errors).)
 #
 # A model's name is its link and then its errors. GT has heavy tails, and S adds a skew, which a
-# last E makes exponential and a last N half-normal. The fits take half an hour on one core.
+# last E makes exponential and a last N half-normal. This page takes 45 minutes on one core.
 
 # %%
 covariates = "Age + BMI + SGA + Smoking"
@@ -65,7 +65,7 @@ print(pyjm.compare_jm(**fits)[columns].round(1).to_string())
 # %% [markdown]
 # The criteria have the random effects and the latent variables integrated out, so they cannot be
 # set beside the paper's, which are conditional. Heavy tails matter most, and skewed errors gain a
-# further 25 to 30 in DIC. The `event_` columns judge the link alone. A skewed link gains about 10
+# further 30 or so in DIC. The `event_` columns judge the link alone. A skewed link gains about 10
 # there, and a symmetric t link is worse than the probit. The data cannot tell an exponential skew
 # from the half-normal one that made them, in the errors or in the link. `compare_jm` warns that a
 # few subjects sway the three fits with normal errors.
