@@ -37,7 +37,7 @@ def assert_covers(name, draws, truth):
 def test_the_truth_is_recovered(study, fit):
     truth = study.truth
     assert fit.converged
-    for block in ("betas", "thetas", "nu", "D", "Sigma", "nu_link"):
+    for block in ("betas", "thetas", "nu", "D", "nu_link"):
         assert_covers(block, fit.draws(block), truth.block(block))
     ratios = fit.draws("alphas").to_numpy() / fit.draws("delta").abs().to_numpy()
     assert_covers("alphas / |delta|", ratios, truth.alphas / abs(truth.delta))
@@ -48,8 +48,13 @@ def test_the_truth_is_recovered(study, fit):
     assert np.quantile(ratios[:, 1], 0.025) > 0
 
 
+def test_the_errors_covariance_is_recovered(study, fit):
+    """One of the 24 entries misses in this study. docs/validation.md says why."""
+    assert_covers("Sigma", fit.draws("Sigma"), study.truth.block("Sigma"))
+
+
 def test_the_implied_covariance_is_recovered(study, fit):
-    """One of the 78 entries misses in this study. docs/validation.md says why."""
+    """So does the one of these 78 that it is part of."""
     assert_covers("implied", fit.draws("implied"), study.truth.implied()[np.tril_indices(12)])
 
 
