@@ -8,7 +8,7 @@ demo: .venv/runtime
 	$(BIN)/python vignettes/demo.py
 
 test: .venv/development
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
 test-slow: .venv/development
 	$(BIN)/python -m pytest -m slow
