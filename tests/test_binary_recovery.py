@@ -54,7 +54,7 @@ def test_the_errors_covariance_is_recovered(study, fit):
 
 
 def test_the_implied_covariance_is_recovered(study, fit):
-    """So does the one of these 78 that it is part of."""
+    """One of the 78 entries misses in this study. docs/validation.md says why."""
     assert_covers("implied", fit.draws("implied"), study.truth.implied()[np.tril_indices(12)])
 
 
